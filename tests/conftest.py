@@ -1,0 +1,23 @@
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.specimens import Specimen
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def start():
+    """Start specimens that end with the test."""
+    with ExitStack() as running:
+        yield lambda *argv, **options: running.enter_context(Specimen(*argv, **options))

@@ -1,0 +1,63 @@
+"""Programs and data that tests need from outside the project."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+MEMWATCHDOG = str(Path(sys.executable).with_name("memwatchdog"))
+
+
+def unavailable(reason):
+    """Skip on a developer's machine; fail in CI, where a skip would hide a broken set-up."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need(program):
+    """Return the path of a system program."""
+    return shutil.which(program) or unavailable(f"{program} is missing; `make test` installs it")
+
+
+def public_data(name):
+    """Return a file of other people's data, which may lie beside the project but never in it."""
+    path = Path(os.environ.get("MEMWATCHDOG_TEST_DATA", ROOT.parent / "shared/data")) / name
+    if not path.exists():
+        pytest.skip(f"optional public data is absent: {name}")
+    return path
+
+
+def memwatchdog(*arguments, **options):
+    """Run the installed command to its end. Whatever happens, it must show no traceback."""
+    done = subprocess.run(
+        [MEMWATCHDOG, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def memwatchdog_json(command, *arguments, status=0, **options):
+    done = memwatchdog(command, "--json", *arguments, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, timeout=60, what=None):
+    """Return the first true result of `condition`, for states that offer no handshake."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
+        time.sleep(0.05)
+    return result

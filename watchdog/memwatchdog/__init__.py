@@ -1,0 +1,1 @@
+"""Finds memory leaks in running Linux processes."""

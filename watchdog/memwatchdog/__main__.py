@@ -1,0 +1,3 @@
+from memwatchdog.cli import main
+
+main(prog_name="memwatchdog")

@@ -1,0 +1,65 @@
+"""The command line. Each command is a module, imported only when it runs."""
+
+import importlib
+import sys
+
+import click
+
+from memwatchdog.model.errors import MemwatchdogError
+from memwatchdog.model.text import printable
+
+COMMANDS = {
+    "watch": "Live view of one process: chart, verdict, what grows.",
+    "run": "The daemon: alerts, evidence and metrics.",
+    "status": "What a running daemon sees.",
+    "check": "Soak-test gate for CI.",
+    "analyze": "Replay a recorded series through the detector.",
+    "inspect": "Memory by region, library and mapping.",
+    "blame": "Which library and call stack keep memory.",
+    "dump": "Take a core or a heap census now.",
+    "report": "One self-contained HTML page to attach to a ticket.",
+    "history": "Past lives and leaks of each target; export a series.",
+    "triage": "LeakSanitizer or Valgrind logs, by library.",
+    "doctor": "What works on this machine, and the remedy for the rest.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except MemwatchdogError as error:
+            message, status = str(error), error.exit_status
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader of a pipe has left.
+        except OSError as error:
+            subject = f"{error.filename}: " if error.filename else ""
+            message, status = f"{subject}{error.strerror or error}. Mend that and try again.", 3
+        except KeyboardInterrupt:  # Click would exit 1, which here means "a leak was found".
+            message, status = "Interrupted.", 130
+        click.echo(f"memwatchdog: {printable(message)}", err=True)
+        sys.exit(status)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="memwatchdog")
+def main() -> None:
+    """Is it leaking, when will it die, which library did it, and where is the proof?
+
+    \b
+    Example:
+      memwatchdog watch trtserver
+    """

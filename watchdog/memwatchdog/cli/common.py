@@ -1,0 +1,57 @@
+"""Options, arguments and output that commands share."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from memwatchdog.model.errors import BadInput
+from memwatchdog.model.lines import split_lines, too_large
+from memwatchdog.model.units import MIB, parse_duration, parse_size
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document on standard output."
+)
+config_option = click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Settings file.",
+)
+
+
+def duration(text: str | float) -> float:
+    """A click type: "90s" to seconds. On the command line a bare number is seconds too."""
+    seconds = parse_duration(f"{text}s" if str(text).replace(".", "", 1).isdigit() else str(text))
+    if seconds <= 0:
+        raise ValueError("it must be longer than zero")
+    return seconds
+
+
+def size(text: str | int) -> int:
+    """A click type: "2GiB" to bytes."""
+    return text if isinstance(text, int) else parse_size(text)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def read_lines(path: Path, *, max_bytes: int, max_line: int = MIB) -> Iterator[str]:
+    """Yield the lines of a user's file, or of standard input for "-"."""
+    piped = str(path) == "-"
+    name = "standard input" if piped else str(path)
+    try:
+        if not piped and path.stat().st_size > max_bytes:
+            raise too_large(name, max_bytes)
+        with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
+            chunks = iter(lambda: file.read(MIB), b"")
+            yield from split_lines(chunks, name, max_bytes=max_bytes, max_line=max_line)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot read {name}: {error.strerror}", "Check the path and its permissions"
+        ) from None

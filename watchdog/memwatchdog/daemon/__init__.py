@@ -1,0 +1,1 @@
+"""Wires the watcher to history, incidents, HTTP and systemd."""

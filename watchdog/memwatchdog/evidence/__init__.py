@@ -1,0 +1,1 @@
+"""Takes evidence from a live process: cores, heap census, allocation traces."""

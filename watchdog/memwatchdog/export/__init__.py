@@ -1,0 +1,1 @@
+"""What leaves the daemon: metrics, HTTP routes and the webhook."""

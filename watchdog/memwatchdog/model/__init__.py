@@ -1,0 +1,1 @@
+"""The shared vocabulary: frozen values and rules, free of I/O."""

@@ -1,0 +1,60 @@
+"""The lines of a text file as people really save it, whatever its encoding and line ends."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from memwatchdog.model.errors import BadInput
+from memwatchdog.model.units import format_size
+
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
+
+
+def split_lines(
+    chunks: Iterable[bytes], name: str, *, max_bytes: int, max_line: int
+) -> Iterator[str]:
+    """Yield lines without their ends, byte order mark or colour codes, in bounded memory.
+
+    Reads UTF-8 and UTF-16; other bytes come through as surrogates. `name` is for messages.
+    """
+    rest, total = "", 0
+    for text, size in _decode(iter(chunks)):
+        total += size
+        if total > max_bytes:
+            raise too_large(name, max_bytes)
+        text = rest + text
+        held = "\r" if text.endswith("\r") else ""  # Its "\n" may be in the next chunk.
+        text = text.removesuffix(held)
+        if "\r" in text:
+            text = re.sub(r"\r+\n?", "\n", text)
+        *lines, rest = text.split("\n")
+        if len(rest) > max_line:
+            raise BadInput(
+                f"{name} has a line of more than {format_size(max_line)}",
+                "Check that it is the text file you meant",
+            )
+        rest += held
+        yield from (_COLOUR.sub("", line) for line in lines) if "\x1b" in text else lines
+    if rest:
+        yield _COLOUR.sub("", rest.removesuffix("\r"))
+
+
+def too_large(name: str, max_bytes: int) -> BadInput:
+    return BadInput(
+        f"{name} is larger than the limit of {format_size(max_bytes)}",
+        "Cut it down to the part that matters",
+    )
+
+
+def _decode(chunks: Iterator[bytes]) -> Iterator[tuple[str, int]]:
+    head = b""
+    while len(head) < 4 and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        decoder = codecs.getincrementaldecoder("utf-16")("replace")
+    else:
+        decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
+    for chunk in chain([head], chunks):
+        yield decoder.decode(chunk), len(chunk)
+    yield decoder.decode(b"", final=True), 0

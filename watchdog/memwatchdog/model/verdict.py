@@ -1,0 +1,97 @@
+"""What the monitor concludes. Times are on the clock of the samples that it was given."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from memwatchdog.model.sample import Signal
+
+
+class Verdict(str, Enum):
+    """In order of how bad they are."""
+
+    LEARNING = "learning"
+    STABLE = "stable"
+    GROWING = "growing"
+    LEAKING = "leaking"
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    """The verdict on one signal. Amounts are in the signal's unit, slopes in that per second."""
+
+    signal: Signal
+    verdict: Verdict
+    reason: str
+    slope: float | None = None
+    slope_range: tuple[float, float] | None = None
+    onset: float | None = None
+    """When the growth began; set while growing or leaking."""
+    growth: float | None = None
+    """How much has been added since the onset."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChangePoint:
+    time: float
+    kind: Literal["level", "slope"]
+    change: float
+    """The size of the step, or the new slope less the old."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A ceiling on one signal."""
+
+    signal: Signal
+    source: str
+    """Which limit it is, in words: "configured limit", "cgroup /system.slice/x", "machine memory"."""
+    capacity: int
+    used_by_others: int = 0
+    """The part of the capacity that something other than this signal of this process holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """How long until a signal's peaks meet its nearest limit."""
+
+    limit: Limit
+    seconds: float
+    earliest_seconds: float
+    latest_seconds: float | None
+    """None where the slope's range includes no growth at all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    """Everything that the monitor believes about a process."""
+
+    verdict: Verdict
+    """The worst of the signals' verdicts."""
+    trends: dict[Signal, Trend]
+    """Only signals that have been sampled."""
+    forecasts: dict[Signal, Forecast]
+    near_limit: bool = False
+
+    @property
+    def worst(self) -> Trend | None:
+        """The trend that sets the verdict; memory where several do."""
+        trends = (self.trends[signal] for signal in Signal if signal in self.trends)
+        return next((trend for trend in trends if trend.verdict is self.verdict), None)
+
+
+class AlertKind(str, Enum):
+    LEAK = "leak"
+    CLEARED = "cleared"
+    LIMIT_NEAR = "limit_near"
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    """A change that someone should hear about. Each is raised once."""
+
+    kind: AlertKind
+    at: float
+    trend: Trend
+    """For CLEARED: the leak that ended, with a reason like "bounded: grew 500 MiB in 20 min"."""
+    forecast: Forecast | None = None

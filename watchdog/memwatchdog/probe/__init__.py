@@ -1,0 +1,1 @@
+"""Reads the machine: procfs, cgroups and GPU memory."""

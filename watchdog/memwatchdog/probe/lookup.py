@@ -1,0 +1,61 @@
+"""Turns the PROCESS that a user typed, a pid or a name, into one process."""
+
+import os
+
+import psutil
+
+from memwatchdog.model.errors import BadInput, CannotDo
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.probe.procfs import ProcFS
+
+_COMM_BYTES = 15
+
+
+def has_name(procfs: ProcFS, pid: int, comm: str, name: str) -> bool:
+    """Say whether a process, whose kernel name is `comm`, is called `name`.
+
+    The kernel cuts names at 15 bytes. The rest is found where the cut name came from: the
+    program, or the script that an interpreter was started for. Other arguments never count.
+    """
+    wanted = os.fsencode(name)
+    if wanted[:_COMM_BYTES] != os.fsencode(comm):
+        return False
+    if len(wanted) <= _COMM_BYTES:
+        return True
+    full_names = _uncut_names(procfs, pid, comm)
+    return name in full_names or not full_names  # With none, it renamed itself: no more is known.
+
+
+def full_name(procfs: ProcFS, pid: int, comm: str) -> str:
+    if len(os.fsencode(comm)) < _COMM_BYTES:
+        return comm
+    return next(iter(_uncut_names(procfs, pid, comm)), comm)
+
+
+def _uncut_names(procfs: ProcFS, pid: int, comm: str) -> list[str]:
+    paths: list[str] = []
+    try:
+        paths += procfs.arguments(pid)[:3]  # A script follows its interpreter and one option.
+        paths.append(procfs.exe(pid).removesuffix(" (deleted)"))
+    except CannotDo:
+        pass
+    names = (os.path.basename(path) for path in paths)
+    return [name for name in names if os.fsencode(name).startswith(os.fsencode(comm))]
+
+
+def find_process(procfs: ProcFS, process: str) -> ProcessKey:
+    if process.isascii() and process.isdigit() and len(process) < 20:
+        return procfs.key(int(procfs.status(int(process)).get("Tgid", process)))
+    found = []
+    for pid in psutil.pids():
+        try:
+            if pid != os.getpid() and has_name(procfs, pid, procfs.stat(pid).comm, process):
+                found.append(procfs.key(pid))
+        except CannotDo:
+            continue
+    if not found:
+        raise CannotDo(f"No process is named {process!r}", "Check `ps -e`, or give a pid")
+    if len(found) > 1:
+        pids = ", ".join(str(key.pid) for key in found[:10])
+        raise BadInput(f"{len(found)} processes are named {process!r} ({pids})", "Give one pid")
+    return found[0]

@@ -1,0 +1,1 @@
+"""What people look at: terminal views, charts and the HTML page."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: history, incident folders and series files."""

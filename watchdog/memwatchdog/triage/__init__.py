@@ -1,0 +1,1 @@
+"""Reads LeakSanitizer and Valgrind logs."""

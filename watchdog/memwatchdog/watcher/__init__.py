@@ -1,0 +1,1 @@
+"""The loop that `run`, `watch` and `check` share: match, sample, monitor."""
