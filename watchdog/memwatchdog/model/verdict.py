@@ -45,7 +45,7 @@ class Limit:
 
     signal: Signal
     source: str
-    """Which limit it is, in words: "configured limit", "cgroup /system.slice/x", "machine memory"."""
+    """Which limit it is, in words: "configured limit", "cgroup /app", "machine memory"."""
     capacity: int
     used_by_others: int = 0
     """The part of the capacity that something other than this signal of this process holds."""

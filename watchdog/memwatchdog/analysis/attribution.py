@@ -1,0 +1,127 @@
+"""Sums mappings by region and library, and says which of them grew."""
+
+import heapq
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from memwatchdog.model.layout import Growth, Layout, MappingUse, Usage
+from memwatchdog.model.mapping import Mapping, Region
+from memwatchdog.model.regions import Placed
+from memwatchdog.model.text import printable
+
+_Key = TypeVar("_Key")
+
+Measure = Callable[[Usage], int]
+
+
+def held(usage: Usage) -> int:
+    """The measure for leaks: reading through a mapped file must not outrank a leaking heap."""
+    return usage.held_bytes
+
+
+def present(usage: Usage) -> int:
+    """The measure for a plain comparison: resident or swapped, file cache included."""
+    return usage.rss_bytes + usage.swap_bytes
+
+
+def summarize(placed: Iterable[Placed], time: float = 0.0) -> Layout:
+    sums: defaultdict[tuple[Region, str | None], list[int]] = defaultdict(lambda: [0] * 5)
+    pss_bytes = 0
+    for mapping, region, library in placed:
+        row = sums[region, library]
+        row[0] += 1
+        if mapping.rss_bytes or mapping.swap_bytes:
+            row[1] += mapping.rss_bytes
+            row[2] += mapping.swap_bytes
+            row[3] += mapping.anon_bytes
+            row[4] += mapping.lazy_free_bytes
+            pss_bytes += mapping.pss_bytes
+    parts = {key: _usage(key[0], *row) for key, row in sums.items()}
+    regions = {
+        region: _add(usage for (where, _), usage in parts.items() if where is region)
+        for region in dict.fromkeys(region for region, _ in parts)
+    }
+    libraries = {library: usage for (_, library), usage in parts.items() if library}
+    return Layout(time, _add(regions.values()), pss_bytes, regions, libraries)
+
+
+def _usage(region: Region, mappings: int, rss: int, swap: int, anon: int, lazy_free: int) -> Usage:
+    kept = anon if region in (Region.FILE, Region.LIBRARY, Region.EXECUTABLE) else rss
+    return Usage(mappings, rss, swap, max(kept - lazy_free, 0) + swap)
+
+
+def _add(usages: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*usages, strict=True)))
+
+
+def attribute(before: Layout, after: Layout, measure: Measure = held) -> Growth:
+    counts = _changes(before.regions, after.regions, lambda usage: usage.mappings)
+    return Growth(
+        seconds=after.time - before.time,
+        regions=_changes(before.regions, after.regions, measure),
+        libraries=_changes(before.libraries, after.libraries, measure),
+        new_mappings={region: count for region, count in counts.items() if count > 0},
+    )
+
+
+def _changes(
+    before: dict[_Key, Usage], after: dict[_Key, Usage], measure: Measure
+) -> dict[_Key, int]:
+    nothing = Usage()
+    changes = {
+        key: measure(after.get(key, nothing)) - measure(before.get(key, nothing))
+        for key in before | after
+    }
+    return {key: changes[key] for key in sorted(changes, key=lambda k: -changes[k]) if changes[key]}
+
+
+def top_mappings(
+    now: Iterable[Placed],
+    before: Sequence[Placed] | None = None,
+    *,
+    count: int = 10,
+    measure: Measure = held,
+) -> list[MappingUse]:
+    """Return the mappings that grew most or, with no earlier reading, the largest."""
+    if before is None:
+        largest = heapq.nlargest(count, now, key=lambda placed: placed[0].rss_bytes)
+        return [_use(placed, None) for placed in largest]
+    earlier = _Earlier(before, measure)
+    grown = (
+        (_amount(placed, measure) - earlier.amount_within(placed[0]), placed) for placed in now
+    )
+    most = heapq.nlargest(count, grown, key=lambda pair: (pair[0], pair[1][0].rss_bytes))
+    return [_use(placed, growth) for growth, placed in most]
+
+
+def _amount(placed: Placed, measure: Measure) -> int:
+    m, region, _ = placed
+    return measure(_usage(region, 1, m.rss_bytes, m.swap_bytes, m.anon_bytes, m.lazy_free_bytes))
+
+
+def _use(placed: Placed, growth: int | None) -> MappingUse:
+    mapping, region, library = placed
+    path = printable(mapping.path)
+    return MappingUse(mapping.address, path, region, library, mapping.rss_bytes, growth)
+
+
+class _Earlier:
+    """An earlier reading, looked up by address: mappings grow either way, merge and split."""
+
+    def __init__(self, placed: Sequence[Placed], measure: Measure) -> None:
+        self._placed = sorted(placed, key=lambda one: one[0].start)
+        self._starts = [mapping.start for mapping, _, _ in self._placed]
+        self._measure = measure
+
+    def amount_within(self, later: Mapping) -> int:
+        """What the same memory held then. A mapping that has split is shared out by size."""
+        first = max(bisect_right(self._starts, later.start) - 1, 0)
+        amount = 0
+        for placed in self._placed[first : bisect_left(self._starts, later.end)]:
+            mapping = placed[0]
+            overlap = min(mapping.end, later.end) - max(mapping.start, later.start)
+            if overlap > 0 and mapping.inode == later.inode:
+                amount += _amount(placed, self._measure) * overlap // mapping.size_bytes
+        return amount

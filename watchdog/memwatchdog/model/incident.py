@@ -1,0 +1,72 @@
+"""An alert and its evidence, as kept in incident.json. Times are Unix seconds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from memwatchdog.model.layout import Growth, MappingUse
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.rules import CaptureMethod, CapturePolicy
+from memwatchdog.model.verdict import AlertKind, ChangePoint, Forecast, Trend
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """How one capture method went."""
+
+    method: CaptureMethod
+    result: Literal["ok", "refused", "failed"]
+    files: tuple[str, ...] = ()
+    """Names within the incident's folder."""
+    pause_seconds: float | None = None
+    detail: str = ""
+    """A summary of what was found, or the cause and remedy of what went wrong."""
+
+
+@dataclass(frozen=True, slots=True)
+class BlamedLibrary:
+    """The headline of one culprit; its stacks are in blame.json."""
+
+    library: str
+    bytes_per_second: float
+    function: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    at: float
+    oom_killed: bool | None
+    """None where the kernel gives no way to tell."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Incident:
+    format: int = FORMAT
+    target: str
+    name: str
+    pid: int
+    boot_id: str
+    start_ticks: int
+    trigger: AlertKind
+    at: float
+    trend: Trend
+    forecast: Forecast | None = None
+    change_points: tuple[ChangePoint, ...] = ()
+    attribution: str = ""
+    """`growth` in words."""
+    growth: Growth | None = None
+    top_mappings: tuple[MappingUse, ...] = ()
+    methods: tuple[CaptureMethod, ...] = ()
+    """What is to be captured; `artifacts` says how each went."""
+    policy: CapturePolicy = CapturePolicy()  # noqa: RUF009 (it is frozen)
+    artifacts: tuple[Artifact, ...] = ()
+    blamed: tuple[BlamedLibrary, ...] = ()
+    cleared_at: float | None = None
+    outcome: str | None = None
+    """Once cleared: "bounded: grew 500 MiB in 20 min, then flat"."""
+    ending: Ending | None = None
+
+    @property
+    def process(self) -> ProcessKey:
+        return ProcessKey(self.boot_id, self.pid, self.start_ticks)

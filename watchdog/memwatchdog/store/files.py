@@ -1,0 +1,46 @@
+"""Writes files so that a crash or a power cut leaves either all of one or none of it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PARTIAL_SUFFIX = ".partial"
+"""Marks a file or folder that is still being written. One left by a crash is deleted."""
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a private file that takes the name `path` only if the block ends without an error."""
+    partial = partial_path(path)
+    partial.unlink(missing_ok=True)
+    descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "r+b") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        publish(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def publish(partial: Path, path: Path) -> None:
+    """Rename, and make the new name survive a power cut."""
+    partial.rename(path)
+    with opened_folder(path.parent) as folder:
+        os.fsync(folder)
+
+
+@contextmanager
+def opened_folder(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
