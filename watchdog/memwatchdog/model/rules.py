@@ -58,3 +58,17 @@ class Target:
     children: bool = False
     limit_bytes: int | None = None
     capture: tuple[CaptureMethod, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class WatchRules:
+    targets: tuple[Target, ...] = ()
+    """With none, the `largest` processes are watched, each under its own name."""
+    detect: DetectRules = DetectRules()
+    interval_s: float = 5.0
+    smaps_interval_s: float = MINUTE
+    max_processes: int = 1000
+    largest: int = 50
+    gpu: bool = True
+    container_logs_dir: Path | None = None
+    """The kubelet's folder of log links, whose names tell each container's pod."""

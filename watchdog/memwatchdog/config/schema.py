@@ -1,0 +1,186 @@
+"""Every setting, with its default. config.example.toml explains them."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from memwatchdog.config.values import (
+    Address,
+    FullPath,
+    Listen,
+    Regex,
+    SecretUrl,
+    Uid,
+    seconds,
+    size,
+)
+from memwatchdog.model.rules import (
+    CaptureMethod,
+    CapturePolicy,
+    DetectRules,
+    Matcher,
+    Target,
+    WatchRules,
+)
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import DAY, HOUR, KIB, MIB, MINUTE
+
+MATCHERS = ("comm", "exe", "cmdline", "pid", "pidfile", "user", "systemd_unit", "cgroup")
+_DETECT, _CAPTURE, _WATCH = DetectRules(), CapturePolicy(), WatchRules()
+_Text = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+def default_state_dir() -> Path:
+    if from_systemd := os.environ.get("STATE_DIRECTORY"):
+        return Path(from_systemd.split(":")[0])
+    if os.geteuid() == 0:
+        return Path("/var/lib/memwatchdog")
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(home, "memwatchdog").absolute()
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Detect(_Table):
+    min_duration: Annotated[float, seconds(1, 14 * DAY)] = _DETECT.min_duration_s
+    min_growth: Annotated[int, size(0)] = _DETECT.min_growth_bytes
+
+
+class Capture(_Table):
+    cooldown: Annotated[float, seconds(0)] = _CAPTURE.cooldown_s
+    max_disk: Annotated[int, size(KIB)] = _CAPTURE.max_disk_bytes
+    max_pause: Annotated[float, seconds(0.001, HOUR)] = _CAPTURE.max_pause_s
+    deadline: Annotated[float, seconds(1, DAY)] = _CAPTURE.deadline_s
+    blame_duration: Annotated[float, seconds(1, HOUR)] = _CAPTURE.blame_duration_s
+    compress: bool = _CAPTURE.compress
+
+
+class History(_Table):
+    max_disk: Annotated[int, size(4 * MIB)] = 256 * MIB
+    full_resolution: Annotated[float, seconds(1)] = 2 * DAY
+    flush_interval: Annotated[float, seconds(0.1, HOUR)] | None = None
+
+
+class Notify(_Table):
+    webhook: SecretUrl | None = None
+    webhook_headers: dict[str, SecretStr] = {}
+    on_alert: tuple[str, ...] = ()
+    on_alert_timeout: Annotated[float, seconds(0.1, DAY)] = 2 * MINUTE
+
+
+class TargetTable(_Table):
+    name: _Text | None = None
+    comm: _Text | None = None
+    exe: _Text | None = None
+    cmdline: Regex | None = None
+    pid: Annotated[int, Field(gt=0, lt=2**31)] | None = None
+    pidfile: FullPath | None = None
+    user: Uid | None = None
+    systemd_unit: _Text | None = None
+    cgroup: _Text | None = None
+    children: bool = False
+    limit: Annotated[int, size(1)] | None = None
+    capture: tuple[CaptureMethod, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_a_matcher(self) -> "TargetTable":
+        if all(getattr(self, key) is None for key in MATCHERS):
+            raise ValueError(f"nothing says which process; add one of {', '.join(MATCHERS)}")
+        return self
+
+    @property
+    def label(self) -> str:
+        given = next(value for key in MATCHERS if (value := getattr(self, key)) is not None)
+        return printable(self.name or str(getattr(given, "pattern", given)))
+
+    def as_rule(self) -> Target:
+        matcher = Matcher(
+            comm=self.comm,
+            exe=self.exe,
+            cmdline=self.cmdline,
+            pid=self.pid,
+            pidfile=self.pidfile,
+            uid=self.user,
+            systemd_unit=self.systemd_unit,
+            cgroup=self.cgroup,
+        )
+        methods = tuple(method for method in CaptureMethod if method in self.capture)
+        return Target(self.label, matcher, self.children, self.limit, methods)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MEMWATCHDOG_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        validate_default=False,
+    )
+
+    listen: Listen = Address("127.0.0.1", 19256)
+    state_dir: FullPath = Field(default_factory=default_state_dir)
+    interval: Annotated[float, seconds(0.01, HOUR)] = _WATCH.interval_s
+    smaps_interval: Annotated[float, seconds(0.01, DAY)] | None = None
+    max_processes: Annotated[int, Field(gt=0, le=100_000)] = _WATCH.max_processes
+    largest: Annotated[int, Field(gt=0)] = _WATCH.largest
+    gpu: bool = _WATCH.gpu
+    container_logs_dir: FullPath | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    detect: Detect = Field(default_factory=Detect)
+    capture: Capture = Field(default_factory=Capture)
+    history: History = Field(default_factory=History)
+    notify: Notify = Field(default_factory=Notify)
+    targets: tuple[TargetTable, ...] = ()
+
+    @field_validator("targets")
+    @classmethod
+    def _names_differ(cls, targets: tuple[TargetTable, ...]) -> tuple[TargetTable, ...]:
+        seen = set()
+        for target in targets:
+            if target.label in seen:
+                raise ValueError(f"two are named {target.label!r}; give each its own name")
+            seen.add(target.label)
+        return targets
+
+    @property
+    def detect_rules(self) -> DetectRules:
+        return DetectRules(self.detect.min_duration, self.detect.min_growth)
+
+    @property
+    def capture_policy(self) -> CapturePolicy:
+        return CapturePolicy(
+            cooldown_s=self.capture.cooldown,
+            max_disk_bytes=self.capture.max_disk,
+            max_pause_s=self.capture.max_pause,
+            deadline_s=self.capture.deadline,
+            blame_duration_s=self.capture.blame_duration,
+            compress=self.capture.compress,
+        )
+
+    @property
+    def watched_targets(self) -> tuple[Target, ...]:
+        return tuple(target.as_rule() for target in self.targets)
+
+    @property
+    def watch_rules(self) -> WatchRules:
+        unless_set = min(_WATCH.smaps_interval_s, self.detect.min_duration / 10)
+        return WatchRules(
+            targets=self.watched_targets,
+            detect=self.detect_rules,
+            interval_s=self.interval,
+            smaps_interval_s=max(self.smaps_interval or unless_set, self.interval),
+            max_processes=self.max_processes,
+            largest=self.largest,
+            gpu=self.gpu,
+            container_logs_dir=self.container_logs_dir,
+        )
+
+    @property
+    def flush_interval_s(self) -> float:
+        return self.history.flush_interval or min(5 * MINUTE, 60 * self.interval)
