@@ -21,6 +21,7 @@ COMMANDS = {
     "history": "Past lives and leaks of each target; export a series.",
     "triage": "LeakSanitizer or Valgrind logs, by library.",
     "doctor": "What works on this machine, and the remedy for the rest.",
+    "resume": "Resume a process that a killed capture left stopped.",
 }
 
 

@@ -1,0 +1,29 @@
+"""The daemon's capture child: `python -m memwatchdog.capture INCIDENT_DIR`."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from memwatchdog.capture.incident import complete
+from memwatchdog.model.errors import MemwatchdogError
+from memwatchdog.model.text import printable
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        print("Usage: python -m memwatchdog.capture INCIDENT_DIR", file=sys.stderr)
+        return 2
+    with suppress(OSError):  # When memory runs out, the kernel should take us, not the target.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind and clean up.
+    try:
+        complete(Path(arguments[0]).absolute())
+    except (MemwatchdogError, OSError) as error:
+        print(printable(str(error)), file=sys.stderr)
+        return error.exit_status if isinstance(error, MemwatchdogError) else 3
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

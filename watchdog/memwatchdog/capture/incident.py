@@ -1,0 +1,97 @@
+"""Adds the evidence and the report to an incident that the daemon has opened."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from memwatchdog.analysis.attribution import top_mappings
+from memwatchdog.capture.dumps import DUMPERS
+from memwatchdog.evidence.dump.job import Job, Refused
+from memwatchdog.model.errors import MemwatchdogError
+from memwatchdog.model.incident import Artifact, Incident
+from memwatchdog.model.regions import Placed, place
+from memwatchdog.model.rules import CaptureMethod
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import MIB
+from memwatchdog.model.verdict import AlertKind
+from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.probe.smaps import parse_smaps
+from memwatchdog.store import incidents
+
+_QUICKEST_FIRST = (
+    CaptureMethod.CORE,
+    CaptureMethod.GCORE,
+    CaptureMethod.HEAP,
+    CaptureMethod.GDB,
+    CaptureMethod.BLAME,
+)
+
+
+def complete(folder: Path) -> None:
+    """Do whatever is still to do. It is safe to run again, also once the process has died."""
+    procfs, incident = ProcFS(), incidents.load(folder)
+    _attempt(lambda: _note_mappings(folder, incident))
+    for method in remaining_methods(incident):
+        _record(folder, _run(method, _job(procfs, folder, incident)))
+
+
+def remaining_methods(incident: Incident) -> list[CaptureMethod]:
+    """Near its limit a process may die at any moment, so the quick methods then go first."""
+    order = _QUICKEST_FIRST if incident.trigger is AlertKind.LIMIT_NEAR else tuple(CaptureMethod)
+    done = {artifact.method for artifact in incident.artifacts}
+    return [method for method in order if method in incident.methods and method not in done]
+
+
+def _job(procfs: ProcFS, folder: Path, incident: Incident) -> Job:
+    return Job(
+        procfs=procfs,
+        key=incident.process,
+        folder=folder,
+        max_pause_s=incident.policy.max_pause_s,
+        compress=incident.policy.compress,
+        state_dir=folder.parent.parent,
+        quota_bytes=incident.policy.max_disk_bytes,
+    )
+
+
+def _run(method: CaptureMethod, job: Job) -> Artifact:
+    try:
+        dump = DUMPERS[method].take(job)
+        names = tuple(path.name for path in dump.files)
+        return Artifact(method, "ok", names, dump.pause_seconds, dump.detail)
+    except Refused as error:
+        return Artifact(method, "refused", detail=printable(str(error)))
+    except (MemwatchdogError, OSError) as error:
+        return Artifact(method, "failed", detail=printable(str(error)))
+    except Exception as error:  # A fault of ours in one method must not cost the others.
+        traceback.print_exc()
+        return Artifact(method, "failed", detail=printable(f"Internal error: {error!r}"))
+
+
+def _record(folder: Path, artifact: Artifact) -> None:
+    incidents.update(folder, lambda now: replace(now, artifacts=(*now.artifacts, artifact)))
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    """Run a step that the evidence does not depend on."""
+    try:
+        step()
+    except (MemwatchdogError, OSError) as error:
+        print(printable(str(error)), file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+
+
+def _note_mappings(folder: Path, incident: Incident) -> None:
+    if not incident.top_mappings:
+        before = list(_read_smaps(folder / incidents.SMAPS_ONSET))
+        top = tuple(top_mappings(_read_smaps(folder / incidents.SMAPS_NOW), before or None))
+        incidents.update(folder, lambda now: replace(now, top_mappings=top))
+
+
+def _read_smaps(path: Path) -> Iterator[Placed]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from place(parse_smaps(iter(lambda: file.read(MIB), b"")))

@@ -1,0 +1,144 @@
+"""`memwatchdog dump`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from memwatchdog.cli.common import duration, json_option, print_json
+from memwatchdog.model.errors import BadInput
+from memwatchdog.model.rules import CaptureMethod, CapturePolicy
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from memwatchdog.evidence.dump.job import Job
+
+
+@click.command("dump")
+@click.argument("process")
+@click.option(
+    "--method",
+    type=click.Choice(["core", "gcore", "gdb", "heap"]),
+    default="core",
+    show_default=True,
+    help="Which evidence to take.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Where the files go; made if missing. Required except for a dry run.",
+)
+@click.option(
+    "--max-pause",
+    type=duration,
+    default=f"{CapturePolicy().max_pause_s:g}s",
+    show_default=True,
+    metavar="D",
+    help="Refuse or abandon a dump that stops the process for longer.",
+)
+@click.option(
+    "--compress/--no-compress",
+    default=None,
+    help="Whether the method core is compressed with zstd, as it is by default.",
+)
+@click.option("--dry-run", is_flag=True, help="Give the size and likely pause, and take nothing.")
+@json_option
+def command(
+    process: str,
+    method: str,
+    output: Path | None,
+    max_pause: float,
+    compress: bool | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Take evidence from PROCESS, a pid or a name, and leave it running.
+
+    \b
+    core   A sparse core of the touched pages, for gdb. The shortest pause.
+    gcore  gdb's own core, verified.
+    gdb    The bytes of the heap and arenas, all backtraces, the libraries.
+    heap   A census of the heap. It does not stop the process.
+
+    Cores and heap bytes hold the process's secrets, so only you can read the files.
+
+    \b
+    Example:
+      memwatchdog dump trtserver --dry-run
+      memwatchdog dump trtserver --output ./evidence
+    """
+    from memwatchdog.evidence.dump.job import Job
+    from memwatchdog.probe.lookup import find_process
+    from memwatchdog.probe.procfs import ProcFS
+
+    if output is None and not dry_run:
+        raise BadInput("No folder is given for the files", "Add --output DIR, or --dry-run")
+    if compress and method != "core":
+        raise BadInput("Only the method core is compressed", "Leave out --compress")
+    procfs = ProcFS()
+    job = Job(
+        procfs=procfs,
+        key=find_process(procfs, process),
+        folder=output or Path(),
+        max_pause_s=max_pause,
+        compress=compress is not False,
+    )
+    (_dry_run if dry_run else _take)(job, CaptureMethod(method), as_json)
+
+
+def _dry_run(job: "Job", method: CaptureMethod, as_json: bool) -> None:
+    from memwatchdog.capture.dumps import DUMPERS
+
+    estimate = DUMPERS[method].estimate(job)
+    if as_json:
+        print_json({**_subject(job, method), "files": [], "dry_run": True, **estimate._asdict()})
+    else:
+        click.echo(
+            f"The method {method.value} would write about {format_size(estimate.size_bytes)} and "
+            f"pause process {job.pid} for roughly {format_duration(estimate.pause_seconds)}. "
+            f"The disk has {format_size(job.room_bytes())} to spare."
+        )
+    job.admit(estimate)
+
+
+def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
+    from dataclasses import replace
+
+    from memwatchdog.capture.dumps import DUMPERS
+    from memwatchdog.report.stages import showing_stages
+
+    job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with showing_stages() as progress:
+        dump = DUMPERS[method].take(replace(job, progress=progress))
+    files = [str(path.absolute()) for path in dump.files]
+    if as_json:
+        facts = {"files": files, "pause_seconds": dump.pause_seconds, "detail": dump.detail}
+        print_json(_subject(job, method) | facts)
+        return
+    click.echo(f"Process {job.pid} was paused for {format_duration(dump.pause_seconds)}.")
+    click.echo(f"Wrote {dump.detail}:")
+    for path in dump.files:
+        click.echo(f"  {printable(str(path))}")
+    if method is not CaptureMethod.GDB:
+        click.echo(f"Open it with: {printable(_how_to_open(job, dump.files[0]))}")
+
+
+def _subject(job: "Job", method: CaptureMethod) -> dict[str, object]:
+    return {"pid": job.pid, "method": method.value}
+
+
+def _how_to_open(job: "Job", core: Path) -> str:
+    from contextlib import suppress
+    from shlex import quote
+
+    from memwatchdog.model.errors import CannotDo
+
+    program = "PROGRAM"
+    with suppress(CannotDo):
+        program = job.procfs.exe(job.pid)
+    plain = quote(str(core).removesuffix(".zst"))
+    unpack = f"zstd -d {quote(str(core))} && " if core.suffix == ".zst" else ""
+    return f"{unpack}gdb {quote(program)} {plain}"

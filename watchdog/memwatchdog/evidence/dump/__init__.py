@@ -1,0 +1,1 @@
+"""Dumps that stop the process for a moment: our own core, gdb's core, and gdb's heap dump."""

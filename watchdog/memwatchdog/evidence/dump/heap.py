@@ -1,0 +1,88 @@
+"""The method `gdb`: the bytes of the heap and the arenas, all backtraces and the libraries."""
+
+import json
+from pathlib import Path
+
+from memwatchdog.evidence.dump.access import find_gdb, require_attachable
+from memwatchdog.evidence.dump.gdb import running_gdb
+from memwatchdog.evidence.dump.job import Dump, Estimate, Job
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.mapping import Mapping, Region
+from memwatchdog.model.regions import place
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import GIB, MIB, format_size
+
+_ATTACH_S = 0.1
+_BYTES_PER_SECOND = GIB
+
+
+def estimate(job: Job) -> Estimate:
+    find_gdb()
+    require_attachable(job.procfs, job.key, for_gdb=True)
+    size = _size(_heaps(job))
+    return Estimate(size + MIB, _ATTACH_S + size / _BYTES_PER_SECOND)
+
+
+def take(job: Job) -> Dump:
+    job.admit(estimate(job))
+    with job.workspace() as workspace:
+        (workspace / "heap").touch()
+        job.progress("Starting gdb", None)
+        with running_gdb(job, workspace) as gdb, gdb.attached():
+            heaps = _heaps(job)  # Only now do they hold still.
+            size, written = _size(heaps), 0
+            if size > job.room_bytes():
+                raise job.no_room(size)
+            for heap in heaps:
+                job.progress("Paused: gdb writes the heap", written / size)
+                gdb.ask(f"dump-range heap {heap.start:#x} {heap.end:#x}")
+                written += heap.size_bytes
+            job.progress("Paused: backtraces", None)
+            backtraces, libraries = gdb.ask("dump-backtraces"), gdb.ask("dump-libraries")
+        if (workspace / "heap").stat().st_size != size:
+            raise CannotDo("gdb's heap dump is incomplete", "Check that the disk has room")
+        root = job.procfs.path(job.pid, "root")
+        files = job.publish(
+            {
+                "heap.{}.bin": workspace / "heap",
+                "heap.{}.index.json": _save(workspace / "index", _index(job.pid, heaps)),
+                "backtraces.{}.txt": _save(workspace / "stacks", backtraces.replace(root, "")),
+                "libraries.{}.txt": _save(workspace / "libraries", libraries.replace(root, "")),
+            }
+        )
+    detail = f"{format_size(size)} of heap in {len(heaps):,} range{'s' * (len(heaps) != 1)}"
+    return Dump(files, gdb.pause_seconds, detail)
+
+
+def _heaps(job: Job) -> list[Mapping]:
+    return [
+        mapping
+        for mapping, region, _ in place(job.procfs.smaps(job.pid))
+        if region is Region.HEAP and "r" in mapping.perms and "dd" not in mapping.flags
+    ]
+
+
+def _size(heaps: list[Mapping]) -> int:
+    return sum(heap.size_bytes for heap in heaps)
+
+
+def _index(pid: int, heaps: list[Mapping]) -> str:
+    ranges, offset = [], 0
+    for heap in heaps:
+        ranges.append(
+            {
+                "name": printable(heap.path) or "arena",
+                "start": f"{heap.start:#x}",
+                "end": f"{heap.end:#x}",
+                "file_offset": offset,
+                "size_bytes": heap.size_bytes,
+            }
+        )
+        offset += heap.size_bytes
+    return json.dumps({"pid": pid, "ranges": ranges}, indent=2)
+
+
+def _save(path: Path, text: str) -> Path:
+    lines = text.strip("\n").expandtabs().split("\n")
+    path.write_text("".join(f"{printable(line)}\n" for line in lines), encoding="utf-8")
+    return path

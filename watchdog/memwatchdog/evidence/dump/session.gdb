@@ -1,0 +1,58 @@
+# Loaded before gdb attaches. Everything that memwatchdog asks of gdb is defined here.
+# An error ends a command early, so each says "ok" last.
+
+# Run nothing that the target chose, and change nothing in it.
+set auto-load off
+set libthread-db-search-path /nonexistent
+set may-call-functions off
+set may-insert-breakpoints off
+set may-write-registers off
+
+set confirm off
+set editing off
+set history save off
+set width 0
+set height 0
+set print frame-arguments none
+set backtrace limit 256
+
+# hold PID
+define hold
+  attach $arg0
+  echo ok
+end
+
+define let-go
+  detach
+  echo ok
+end
+
+# dump-core FILE
+define dump-core
+  generate-core-file $arg0
+  echo ok
+end
+
+# dump-range FILE START END
+# Appends in pieces, since gdb holds all of a piece in its own memory.
+define dump-range
+  set language c
+  set $from = (unsigned long long) $arg1
+  while $from < $arg2
+    set $to = $from + 0x400000 < $arg2 ? $from + 0x400000 : $arg2
+    append binary memory $arg0 $from $to
+    set $from = $to
+  end
+  set language auto
+  echo ok
+end
+
+define dump-backtraces
+  thread apply all -ascending -c backtrace
+  echo ok
+end
+
+define dump-libraries
+  info sharedlibrary
+  echo ok
+end
