@@ -1,0 +1,161 @@
+"""An ELF image as it lies in a process. The process controls every byte, so all is bounded."""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from memwatchdog.evidence.elf.symbols import Symbols, dynamic_symbols, file_symbols
+from memwatchdog.evidence.memory import PAGE_BYTES, Memory
+from memwatchdog.model.mapping import Mapping, file_name
+from memwatchdog.probe.procfs import ProcFS
+
+MAX_MODULES = 4096
+_MAX_SEGMENTS = 128
+_MAX_NOTE_BYTES = 4096
+_MAX_DYNAMIC_BYTES = 16 * 1024
+_PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
+_NT_GNU_BUILD_ID = 3
+_PF_W = 2
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_bytes: int
+    size: int
+    alignment: int
+
+
+class Module:
+    def __init__(self, memory: Memory, start: int, path: str, segments: list[Segment]) -> None:
+        self.memory = memory
+        self.path = path
+        self.name = file_name(path)
+        self.inode = 0
+        self._segments = segments
+        loads = self._of_kind(_PT_LOAD)
+        self.start = start
+        self.bias = start - (loads[0].address & -PAGE_BYTES)
+        self.end = self.bias + max(load.address + load.size for load in loads)
+
+    @classmethod
+    def at(cls, memory: Memory, start: int, path: str) -> "Module | None":
+        header = memory.read(start, 64)
+        if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
+            return None
+        table, entry_bytes, count = struct.unpack_from("<Q14xHH", header, 32)
+        if entry_bytes != 56 or count > _MAX_SEGMENTS:
+            return None
+        data = memory.read(start + table, 56 * count)
+        if len(data) < 56 * count:
+            return None
+        segments = [Segment(*fields) for fields in struct.iter_unpack("<II6Q", data)]
+        loadable = any(segment.kind == _PT_LOAD for segment in segments)
+        return cls(memory, start, path, segments) if loadable else None
+
+    def _of_kind(self, kind: int) -> list[Segment]:
+        return [segment for segment in self._segments if segment.kind == kind]
+
+    @cached_property
+    def build_id(self) -> str | None:
+        for segment in self._of_kind(_PT_NOTE):
+            notes = self.memory.read(
+                self.bias + segment.address, min(segment.size, _MAX_NOTE_BYTES)
+            )
+            at = 0
+            while at + 12 <= len(notes):
+                name_bytes, size, kind = struct.unpack_from("<III", notes, at)
+                body = at + 12 + (name_bytes + 3 & -4)
+                if kind == _NT_GNU_BUILD_ID and notes[at + 12 : body] == b"GNU\0":
+                    return notes[body : body + min(size, 64)].hex() or None
+                at = body + (size + 3 & -4)
+        return None
+
+    @property
+    def unwind_index(self) -> int | None:
+        """The address of .eh_frame_hdr."""
+        return next((self.bias + s.address for s in self._of_kind(_PT_GNU_EH_FRAME)), None)
+
+    @property
+    def data_ranges(self) -> list[tuple[int, int]]:
+        return [
+            (self.bias + load.address, self.bias + load.address + load.size)
+            for load in self._of_kind(_PT_LOAD)
+            if load.flags & _PF_W
+        ]
+
+    @cached_property
+    def exports(self) -> Symbols:
+        tags: dict[int, int] = {}
+        for segment in self._of_kind(_PT_DYNAMIC)[:1]:
+            size = min(segment.size, _MAX_DYNAMIC_BYTES)
+            data = self.memory.read(self.bias + segment.address, size)
+            for tag, value in struct.iter_unpack("<QQ", data[: len(data) & -16]):
+                if tag == 0:
+                    break
+                tags[tag] = value
+        return dynamic_symbols(self.memory, tags, self.bias)
+
+    @cached_property
+    def private_symbols(self) -> Symbols:
+        """From the file's .symtab, which is not loaded. Empty if stripped or out of reach."""
+        process = f"/proc/{self.memory.pid}"
+        paths = (f"{process}/root{self.path}", f"{process}/exe")
+        return file_symbols(paths, self.inode, self.memory.read(self.start, 1024), self.bias)
+
+    def function_at(self, address: int) -> tuple[int, str] | None:
+        """Return the start and mangled name of the function that spans an address."""
+        return self.exports.spanning(address) or self.private_symbols.spanning(address)
+
+
+class Modules:
+    """The ELF images that a process runs code from."""
+
+    def __init__(self, procfs: ProcFS, memory: Memory) -> None:
+        self._procfs = procfs
+        self.memory = memory
+        self._modules: list[Module] = []
+        self._starts: list[int] = []
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Follow dlopen and dlclose, and say whether anything changed."""
+        known = {(module.start, module.inode): module for module in self._modules}
+        found = []
+        for first in _images(self._procfs.maps(self.memory.pid)):
+            module = known.get((first.start, first.inode))
+            if module := module or Module.at(self.memory, first.start, first.path):
+                module.inode = first.inode
+                found.append(module)
+            if len(found) == MAX_MODULES:
+                break
+        changed = found != self._modules
+        self._modules, self._starts = found, [module.start for module in found]
+        return changed
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._modules)
+
+    def at(self, address: int) -> Module | None:
+        index = bisect_right(self._starts, address) - 1
+        return self._modules[index] if index >= 0 and address < self._modules[index].end else None
+
+
+def _images(mappings: Iterator[Mapping]) -> Iterator[Mapping]:
+    """Yield the first mapping of each file that has code mapped."""
+    first = None
+    for mapping in mappings:
+        if not mapping.inode or mapping.perms[3] != "p" or mapping.path.startswith("/dev/zero"):
+            continue
+        # Small libraries from lld map the first page of the file once for each segment.
+        continues = first and first.inode == mapping.inode and mapping.perms[2] == "x"
+        if mapping.offset == 0 and not continues:
+            first = mapping
+        if first and first.inode == mapping.inode and mapping.perms[2] == "x":
+            yield first
+            first = None

@@ -1,0 +1,157 @@
+"""Function symbols, from a process's memory or from the file that it mapped."""
+
+import os
+import stat
+import struct
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.model.units import MIB
+
+MAX_SYMBOLS = 1_000_000
+_MAX_STRING_BYTES = 64 * MIB
+_MAX_NAME_BYTES = 2048
+_MAX_ALIASES = 16
+_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
+_SHT_SYMTAB, _STT_FUNC = 2, 2
+_SYMBOL = np.dtype(
+    [
+        ("name", "<u4"),
+        ("info", "u1"),
+        ("other", "u1"),
+        ("section", "<u2"),
+        ("value", "<i8"),
+        ("size", "<i8"),
+    ]
+)
+
+
+class Symbols:
+    """The functions that one symbol table defines, at their addresses in the process."""
+
+    def __init__(self, table: bytes = b"", strings: bytes = b"", bias: int = 0) -> None:
+        rows = np.frombuffer(table, _SYMBOL, len(table) // _SYMBOL.itemsize)
+        rows = rows[(rows["info"] & 15 == _STT_FUNC) & (rows["section"] != 0) & (rows["size"] > 0)]
+        rows = rows[np.argsort(rows["value"], kind="stable")]
+        self._names, self._values = rows["name"].copy(), rows["value"].copy()
+        self._sizes = rows["size"].copy()
+        self._strings = strings
+        self._bias = bias
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        for value, size in zip(self._values.tolist(), self._sizes.tolist(), strict=True):
+            yield self._bias + value, self._bias + value + size
+
+    def find(self, name: str) -> tuple[int, int] | None:
+        """Return the start and end of a function."""
+        wanted, at = name.encode() + b"\0", -1
+        for _ in range(256):  # Linkers store a name as the tail of a longer one.
+            if (at := self._strings.find(wanted, at + 1)) < 0:
+                break
+            for index in np.flatnonzero(self._names == at)[:1]:
+                start = self._bias + int(self._values[index])
+                return start, start + int(self._sizes[index])
+        return None
+
+    def spanning(self, address: int) -> tuple[int, str] | None:
+        """Return the start and the plainest name of the function that spans an address."""
+        value = address - self._bias
+        if not 0 <= value < 2**63:
+            return None
+        end = int(self._values.searchsorted(value, "right"))
+        names = [
+            self._name(index)
+            for index in range(max(0, end - _MAX_ALIASES), end)
+            if self._values[index] == self._values[end - 1]
+            and value < int(self._values[index]) + int(self._sizes[index])
+        ]
+        if not any(names):
+            return None
+        plainest = min(filter(None, names), key=lambda n: (n.startswith("__"), len(n), n))
+        return self._bias + int(self._values[end - 1]), plainest
+
+    def _name(self, index: int) -> str:
+        at = int(self._names[index])
+        return os.fsdecode(self._strings[at : at + _MAX_NAME_BYTES].partition(b"\0")[0])
+
+
+def dynamic_symbols(memory: Memory, tags: dict[int, int], bias: int) -> Symbols:
+    def address(tag: int) -> int:  # glibc relocates these entries in place, and musl does not.
+        return tags[tag] if tags[tag] >= bias else tags[tag] + bias
+
+    if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
+        return Symbols()
+    if _DT_HASH in tags:
+        count = int.from_bytes(memory.read(address(_DT_HASH) + 4, 4), "little")
+    else:
+        count = _count_hashed(memory, address(_DT_GNU_HASH)) if _DT_GNU_HASH in tags else 0
+    return Symbols(
+        memory.read(address(_DT_SYMTAB), min(count, MAX_SYMBOLS) * _SYMBOL.itemsize),
+        memory.read(address(_DT_STRTAB), min(tags[_DT_STRSZ], _MAX_STRING_BYTES)),
+        bias,
+    )
+
+
+def _count_hashed(memory: Memory, table: int) -> int:
+    """A GNU hash table has no count: the symbols end with the chain that starts last."""
+
+    def words(address: int, count: int) -> np.ndarray:
+        data = memory.read(address, 4 * min(count, MAX_SYMBOLS))
+        return np.frombuffer(data, "<u4", len(data) // 4)
+
+    header = words(table, 3).tolist()
+    if len(header) < 3:
+        return 0
+    bucket_count, first_hashed, bloom_words = header
+    buckets = table + 16 + 8 * bloom_words
+    last = int(words(buckets, bucket_count).max(initial=0))
+    if last < first_hashed:
+        return 0
+    ends = np.flatnonzero(words(buckets + 4 * (bucket_count + last - first_hashed), 1024) & 1)
+    return last + 1 + (int(ends[0]) if len(ends) else 0)
+
+
+def file_symbols(paths: Iterable[str], inode: int, head: bytes, bias: int) -> Symbols:
+    """Read .symtab from whichever path is the mapped file: the one with this inode and head."""
+    for path in paths:
+        try:
+            descriptor = _open_regular(path, inode)
+        except (OSError, ValueError):
+            continue
+        try:
+            if len(head) >= 64 and os.pread(descriptor, len(head), 0) == head:
+                return _read_symtab(lambda at, n, fd=descriptor: os.pread(fd, n, at), head, bias)  # type: ignore[misc]
+        except (OSError, OverflowError, struct.error, IndexError):
+            pass  # A damaged table costs names, nothing more.
+        finally:
+            os.close(descriptor)
+    return Symbols()
+
+
+def _open_regular(path: str, inode: int) -> int:
+    """Look before opening: the process may have put a FIFO or a link to a device there."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        found = os.fstat(handle)
+        if not stat.S_ISREG(found.st_mode) or found.st_ino != inode:
+            raise ValueError("not the mapped file")
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(handle)
+
+
+def _read_symtab(read: Callable[[int, int], bytes], head: bytes, bias: int) -> Symbols:
+    table, count = struct.unpack_from("<Q12xH", head, 40)
+    sections = list(struct.iter_unpack("<4xI16xQQI20x", read(table, 64 * count)))
+    for kind, offset, size, link in sections:
+        if kind == _SHT_SYMTAB and size <= MAX_SYMBOLS * _SYMBOL.itemsize:
+            _, strings, string_bytes, _ = sections[link]
+            return Symbols(
+                read(offset, size), read(strings, min(string_bytes, _MAX_STRING_BYTES)), bias
+            )
+    return Symbols()

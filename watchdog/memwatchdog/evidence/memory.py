@@ -1,0 +1,118 @@
+"""Reads another process's memory without stopping it."""
+
+import ctypes
+import errno
+import os
+from collections.abc import Iterator, Sequence
+
+from memwatchdog.model.errors import CannotDo, ProcessGone
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_MAX_IOVECS = 1024
+_ADDRESS_LIMIT = 2**63
+
+_readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
+_readv.restype = ctypes.c_ssize_t
+_readv.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+
+
+class Memory:
+    """A read comes back short where the memory ends, is unreadable, or belongs to a device.
+
+    Raises ProcessGone, or CannotDo without ptrace permission.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+
+    def read(self, address: int, size: int) -> bytes:
+        buffer = bytearray(max(size, 0))
+        return bytes(memoryview(buffer)[: self.read_into(address, buffer)])
+
+    def read_into(self, address: int, buffer: bytearray | memoryview) -> int:
+        """Fill `buffer` from `address`, and return how many bytes arrived."""
+        if not len(buffer) or not 0 <= address < _ADDRESS_LIMIT:
+            return 0
+        return self._read([address, len(buffer)], buffer)
+
+    def word(self, address: int) -> int | None:
+        data = self.read(address, 8)
+        return int.from_bytes(data, "little") if len(data) == 8 else None
+
+    def string(self, address: int, max_bytes: int = 1024) -> bytes | None:
+        text, end, _ = self.read(address, max_bytes).partition(b"\0")
+        return text if end else None
+
+    def gather(self, addresses: Sequence[int], size: int) -> bytearray:
+        """Return `size` bytes from each address, end to end, with zeros for what is unreadable."""
+        result = bytearray(len(addresses) * size)
+        done = 0
+        while done < len(addresses):
+            batch = addresses[done : done + _MAX_IOVECS]
+            vectors = [size] * (2 * len(batch))
+            vectors[::2] = batch
+            window = memoryview(result)[done * size : (done + len(batch)) * size]
+            whole = self._read(vectors, window) // size
+            done += whole + (whole < len(batch))
+        return result
+
+    def _read(self, vectors: list[int], buffer: bytearray | memoryview) -> int:
+        start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+        local = (ctypes.c_uint64 * 2)(start, len(buffer))
+        remote = (ctypes.c_uint64 * len(vectors))(*vectors)
+        count: int = _readv(self.pid, local, 1, remote, len(vectors) // 2, 0)
+        if count >= 0:
+            return count
+        code = ctypes.get_errno()
+        if code == errno.ESRCH:
+            raise ProcessGone(self.pid)
+        if code in (errno.EPERM, errno.EACCES, errno.ENOSYS):
+            return self._read_file(vectors, memoryview(buffer))
+        return 0
+
+    def _read_file(self, vectors: list[int], buffer: memoryview) -> int:
+        """Some seccomp profiles forbid process_vm_readv, yet leave /proc/PID/mem."""
+        try:
+            descriptor = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+        except (FileNotFoundError, ProcessLookupError):
+            raise ProcessGone(self.pid) from None
+        except PermissionError:
+            raise CannotDo(
+                f"No permission to read the memory of process {self.pid}",
+                "Run with CAP_SYS_PTRACE, or as its user with kernel.yama.ptrace_scope=0",
+            ) from None
+        done = 0
+        try:
+            for address, size in zip(vectors[::2], vectors[1::2], strict=True):
+                count = os.preadv(descriptor, [buffer[done : done + size]], address)
+                done += count
+                if count < size:
+                    break
+        except (OSError, OverflowError):
+            pass
+        finally:
+            os.close(descriptor)
+        return done
+
+    def touched(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Yield the runs of a range that are resident or swapped; all of it if that is hidden.
+
+        Reading the rest would only make the kernel build page tables for zeros.
+        """
+        import numpy as np
+
+        try:
+            descriptor = os.open(f"/proc/{self.pid}/pagemap", os.O_RDONLY)
+        except OSError:
+            yield start, end
+            return
+        try:
+            step, last = 65536, -(-end // PAGE_BYTES)
+            for page in range(start // PAGE_BYTES, last, step):
+                entries = os.pread(descriptor, 8 * min(step, last - page), 8 * page)
+                held = np.frombuffer(entries, np.uint64) >> np.uint64(62) != 0
+                edges = np.flatnonzero(np.diff(held, prepend=False, append=False))
+                for low, high in ((edges + page) * PAGE_BYTES).reshape(-1, 2).tolist():
+                    yield max(low, start), min(high, end)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,67 @@
+"""Stack frames, and which of them takes the blame for an allocation."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_ALLOCATOR_LIBRARY = re.compile(
+    r"lib(jemalloc|tcmalloc\w*|mimalloc|tbbmalloc\w*|snmalloc\w*|scudo\w*|hoard)([-.].*)?"
+)
+_RUNTIME_LIBRARY = re.compile(
+    r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|[altm]san|hwasan|ubsan)(-[\d.]+)?\.so"
+    r"|libc\.musl-|libclang_rt\.|ld-linux|ld-musl-|ld-[\d.]+\.so|vgpreload_).*"
+)
+_ALLOCATOR_FUNCTION = re.compile(
+    r"(__interceptor_|__libc_|__GI_(__libc_|__)?|__wrap_|__|je_|tc_|mi_)?"
+    r"(malloc|calloc|realloc|reallocarray|memalign|posix_memalign|aligned_alloc|p?valloc"
+    r"|[mr]allocx|strn?dup|v?asprintf|mmap(64)?|mremap)(@.*)?"
+    r"|operator new.*|_Zn[aw][mj].*|__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*"
+)
+
+
+class Frame(NamedTuple):
+    library: str | None
+    """A file name without a folder. None for code that no file holds, such as a JIT's."""
+    offset: int
+    """The return address as the library's own file counts it, which `addr2line -e` takes."""
+    function: str | None = None
+    """Only from a symbol that spans the address, never from the nearest one."""
+    build_id: str | None = None
+
+    def describe(self, home: str | None = None) -> str:
+        """Return "libfoo.so+0x1142", "main (server)", or a bare name in the library `home`."""
+        if self.function is None:
+            return f"{self.library}+{self.offset:#x}" if self.library else f"{self.offset:#x}"
+        return self.function if self.library == home else f"{self.function} ({self.library})"
+
+
+def is_allocator_library(library: str) -> bool:
+    """Say whether a file name is that of a replacement for the C library's malloc."""
+    return bool(_ALLOCATOR_LIBRARY.fullmatch(library))
+
+
+def is_runtime(library: str | None, function: str | None) -> bool:
+    """Say whether a frame only allocates on behalf of its caller."""
+    if library and (is_allocator_library(library) or _RUNTIME_LIBRARY.fullmatch(library)):
+        return True
+    return bool(function and _ALLOCATOR_FUNCTION.fullmatch(function))
+
+
+def blamed_index(frames: Sequence[Frame]) -> int | None:
+    """Return the innermost frame outside the allocator and the C and C++ runtimes."""
+    return next((i for i, f in enumerate(frames) if not is_runtime(f.library, f.function)), None)
+
+
+def entry_index(frames: Sequence[Frame], blamed: int) -> int:
+    """Return the frame through which the blamed library was entered.
+
+    Runtime frames within it, as when it sorts or calls `pthread_once`, do not end the library.
+    """
+    entry = blamed
+    for index in range(blamed + 1, len(frames)):
+        frame = frames[index]
+        if frame.library == frames[blamed].library:
+            entry = index
+        elif not is_runtime(frame.library, frame.function):
+            break
+    return entry
