@@ -1,0 +1,132 @@
+"""The lowest and highest value of one signal over time, in bounded memory."""
+
+import math
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Points(NamedTuple):
+    times: list[float]
+    values: list[float]
+
+
+class Floors:
+    """A row of buckets, oldest first. Old ones are merged, so that detail falls with age.
+
+    A bucket's time is where its lowest value lies, to the nearest `width` below.
+    """
+
+    __slots__ = ("capacity", "grain", "highs", "lows", "times", "width")
+
+    def __init__(self, width: float, capacity: int) -> None:
+        self.width = width
+        self.capacity = capacity
+        self.grain = 0.0
+        """No merged bucket is wider than this share of its age."""
+        self.times = array("d")
+        self.lows = array("d")
+        self.highs = array("f")  # Peaks only feed forecasts and comparisons with noise.
+
+    @property
+    def end(self) -> float:
+        return self.times[-1] + self.width
+
+    @property
+    def span(self) -> float:
+        return self.end - self.times[0]
+
+    def append(self, time: float, low: float, high: float) -> None:
+        self.times.append(time)
+        self.lows.append(low)
+        self.highs.append(high)
+
+    def index(self, time: float) -> int:
+        """Return the first bucket from `time` on, forgiving rounding, or else the last."""
+        return min(bisect_left(self.times, time - self.width / 64), len(self.times) - 1)
+
+    def floor(self, start: float) -> float:
+        return min(self.lows[self.index(start) :])
+
+    def edges(self, start: float, end: float, count: int) -> list[int]:
+        """Return where each of `count` equal blocks begins, and where the last one ends."""
+        step, start, times = (end - start) / count, start - self.width / 64, self.times
+        return [bisect_left(times, start + step * block) for block in range(count + 1)]
+
+    def block_floors(self, start: float, end: float, count: int) -> Points:
+        """Return the lowest point of each block that has any."""
+        edges, floors = self.edges(start, end, count), Points([], [])
+        for first, last in zip(edges, edges[1:], strict=False):
+            if block := self.lows[first:last]:
+                floors.values.append(low := min(block))
+                floors.times.append(self.times[first + block.index(low)])
+        return floors
+
+    def since(self, start: float) -> Points:
+        first = self.index(start)
+        return Points(self.times[first:].tolist(), self.lows[first:].tolist())
+
+    def evenly_since(self, start: float) -> Points:
+        """Like `since`, in buckets of one width. In noise, wider buckets have lower floors."""
+        first, span = self.index(start), self.end - start
+        cell = self._cell(max(span * self.grain, span / 48))
+        times, lows, _ = self._merge(
+            first, ((time + self.width / 2) // cell for time in self.times[first:])
+        )
+        return Points(times, lows)
+
+    def deepest_dip(self, start: float) -> float:
+        """Return the furthest that the signal has fallen from a peak since `start`."""
+        first, peak, dip = self.index(start), -math.inf, 0.0
+        for low, high in zip(self.lows[first:], self.highs[first:], strict=True):
+            if peak - low > dip:
+                dip = peak - low
+            if high > peak:
+                peak = high
+        return dip
+
+    def thin(self, horizon: float) -> None:
+        """Make room: merge old buckets, and forget those older than `horizon`."""
+        end, first = self.end, self.index(self.end - horizon)
+        doublings = math.log2(2 + (end - self.times[first]) / self.width)
+        self.grain = min(0.5, max(self.grain, doublings / self.capacity))
+        times, lows, highs = self._merge(first, self._cells_by_age(first))
+        keep = -self.capacity * 7 // 8
+        self.times = array("d", times[keep:])
+        self.lows = array("d", lows[keep:])
+        self.highs = array("f", highs[keep:])
+
+    def _cell(self, widest: float) -> float:
+        """Cells are powers of two wide, so that each is made of whole smaller ones."""
+        return self.width * 2.0 ** max(0, math.floor(math.log2(max(widest / self.width, 1))))
+
+    def _cells_by_age(self, first: int) -> Iterable[float]:
+        end, half, cell, edge = self.end, self.width / 2, math.inf, -math.inf
+        for time in self.times[first:]:
+            if time + half >= edge:
+                if cell > (end - time) * self.grain:
+                    cell = self._cell((end - time) * self.grain)
+                edge = ((time + half) // cell + 1) * cell
+            yield edge
+
+    def _merge(
+        self, first: int, cells: Iterable[float]
+    ) -> tuple[list[float], list[float], list[float]]:
+        times: list[float] = []
+        lows: list[float] = []
+        highs: list[float] = []
+        current = None
+        buckets = zip(cells, self.times[first:], self.lows[first:], self.highs[first:], strict=True)
+        for cell, time, low, high in buckets:
+            if cell != current:
+                current = cell
+                times.append(time)
+                lows.append(low)
+                highs.append(high)
+                continue
+            if low < lows[-1]:
+                times[-1], lows[-1] = time, low
+            if high > highs[-1]:
+                highs[-1] = high
+        return times, lows, highs

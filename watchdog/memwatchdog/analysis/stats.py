@@ -1,0 +1,60 @@
+"""The few statistics that detection needs, without numpy's 12 MiB."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+from operator import mul
+
+from memwatchdog.analysis.floors import Points
+
+
+def median(values: Sequence[float]) -> float:
+    ordered, middle = sorted(values), len(values) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
+
+
+def rates(points: Points) -> list[float]:
+    """Return the slope from each point to the next."""
+    return [(v1 - v0) / (t1 - t0) for (t0, v0), (t1, v1) in pairwise(zip(*points, strict=True))]
+
+
+def theil_sen(points: Points) -> float:
+    """Return the median slope over all pairs of points, which a few strays cannot move."""
+    pairs = combinations(zip(*points, strict=True), 2)
+    return median([(v1 - v0) / (t1 - t0) for (t0, v0), (t1, v1) in pairs])
+
+
+def least_squares(points: Points) -> tuple[float, float, list[float]]:
+    """Return the slope, its standard error if errors were independent, and the residuals."""
+    count = len(points.times)
+    mean_time, mean_value = sum(points.times) / count, sum(points.values) / count
+    times = [time - mean_time for time in points.times]
+    values = [value - mean_value for value in points.values]
+    spread = sum(map(mul, times, times))
+    slope = sum(map(mul, times, values)) / spread
+    residuals = [value - slope * time for time, value in zip(times, values, strict=True)]
+    variance = sum(map(mul, residuals, residuals)) / max(count - 2, 1)
+    return slope, math.sqrt(variance / spread), residuals
+
+
+def trend_score(points: Points) -> float:
+    """Return the slope in standard errors, counting neighbours that move together as fewer."""
+    slope, error, residuals = least_squares(points)
+    if not error:
+        return math.copysign(math.inf, slope) if slope else 0.0
+    correlation = sum(map(mul, residuals, residuals[1:])) / sum(map(mul, residuals, residuals))
+    # Kendall's correction: a short run that has had its trend removed looks less correlated.
+    correlation = min(max(correlation + (2 + 4 * correlation) / len(residuals), 0), 0.98)
+    return slope / error * math.sqrt((1 - correlation) / (1 + correlation))
+
+
+def student_95(freedom: int) -> float:
+    """Return the half-width of a 95% interval in standard errors, to within 2%."""
+    return 12.71 if freedom <= 1 else 1.96 + 2.3 / freedom + 4.6 / freedom**2
+
+
+def margin_of_mean(values: Sequence[float]) -> float:
+    """Return the half-width of the 95% interval of the mean of two or more values."""
+    count, mean = len(values), sum(values) / len(values)
+    variance = sum((value - mean) ** 2 for value in values) / (count - 1)
+    return student_95(count - 1) * math.sqrt(variance / count)
