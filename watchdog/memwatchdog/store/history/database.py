@@ -1,0 +1,91 @@
+"""Opens the database and knows its format."""
+
+import sqlite3
+from pathlib import Path
+
+from memwatchdog.model.errors import BadInput
+
+FILE_NAME = "history.sqlite"
+FORMAT = 1
+
+# A flush touches a page of each life's index, so small pages cut what is written to a quarter.
+_SCHEMA = f"""
+PRAGMA page_size = 1024;
+PRAGMA auto_vacuum = INCREMENTAL;
+BEGIN;
+CREATE TABLE lives (
+    id INTEGER PRIMARY KEY, key TEXT UNIQUE NOT NULL, target TEXT NOT NULL, name TEXT NOT NULL,
+    boot_id TEXT NOT NULL, pid INTEGER NOT NULL, start_ticks INTEGER NOT NULL,
+    clock_offset REAL NOT NULL, first_time REAL NOT NULL, last_time REAL NOT NULL,
+    samples INTEGER NOT NULL, verdict TEXT NOT NULL, reason TEXT NOT NULL,
+    leaked INTEGER NOT NULL, limit_bytes INTEGER, ending TEXT
+);
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY, life INTEGER NOT NULL, thinned INTEGER NOT NULL, written REAL NOT NULL,
+    first_time REAL NOT NULL, last_time REAL NOT NULL, data BLOB NOT NULL
+);
+CREATE INDEX blocks_by_life ON blocks (life, last_time);
+CREATE INDEX blocks_by_age ON blocks (thinned, written);
+CREATE TABLE events (
+    life INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL, signal TEXT NOT NULL,
+    text TEXT NOT NULL, PRIMARY KEY (life, time, kind, signal)
+) WITHOUT ROWID;
+CREATE TABLE snapshots (life INTEGER PRIMARY KEY, time REAL NOT NULL, data BLOB NOT NULL);
+CREATE TABLE smaps (
+    life INTEGER NOT NULL, time REAL NOT NULL, data BLOB NOT NULL, UNIQUE (life, time)
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Unreadable(BadInput):
+    """The file is there, but is no history that this version can read."""
+
+
+class Corrupt(Unreadable):
+    def __init__(self, path: Path, error: object) -> None:
+        super().__init__(
+            f"{path} is damaged ({error})", "The daemon sets it aside and starts a new one"
+        )
+
+
+def is_corruption(error: sqlite3.Error) -> bool:
+    """SQLITE_CORRUPT and SQLITE_NOTADB are the only errors raised as the bare base class."""
+    return type(error) is sqlite3.DatabaseError or "no such " in str(error)
+
+
+def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
+    if writable:
+        path.touch(mode=0o600)
+    uri = f"{path.absolute().as_uri()}?mode={'rw' if writable else 'ro'}"
+    database = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
+    try:
+        version = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise Unreadable(
+                f"{path} has format {version}, and this version reads up to {FORMAT}",
+                "Upgrade memwatchdog, or choose another state folder",
+            )
+        if version == 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise Corrupt(path, "it holds other tables")
+        if writable:
+            _prepare(database, version)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _prepare(database: sqlite3.Connection, version: int) -> None:
+    if version == 0:
+        database.executescript(_SCHEMA)
+    database.executescript(
+        """
+        PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = FULL;  -- On edge devices the power is just cut.
+        PRAGMA journal_size_limit = 1048576;
+        PRAGMA cache_size = -512;
+        PRAGMA temp_store = MEMORY;
+        """
+    )

@@ -1,0 +1,59 @@
+"""What the history holds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memwatchdog.model.verdict import Verdict
+from memwatchdog.store.history.blocks import Block
+
+
+class Life(NamedTuple):
+    """One program run by one process, for one target. Its times are on the samples' clock."""
+
+    key: str
+    target: str
+    name: str
+    boot_id: str
+    pid: int
+    start_ticks: int
+    clock_offset: float
+    """Added to a time, gives Unix seconds. Each flush renews it, so setting the clock mends all."""
+    first_time: float
+    last_time: float
+    samples: int
+    verdict: Verdict
+    reason: str
+    leaked: bool = False
+    """Whether it ever raised an alert."""
+    limit_bytes: int | None = None
+    ending: str | None = None
+    """None while it is watched; then `exited`, `oom_killed`, `released` or `unseen`."""
+
+    @property
+    def died_leaking(self) -> bool | None:
+        """None if it has not died, or did so too soon to tell."""
+        if self.ending in (None, "released"):
+            return None
+        if self.leaked or (self.verdict is Verdict.GROWING and self.ending == "oom_killed"):
+            return True
+        return False if self.verdict is Verdict.STABLE else None
+
+
+class Event(NamedTuple):
+    time: float
+    kind: str
+    signal: str
+    text: str
+
+
+@dataclass(slots=True)
+class Entry:
+    """What is new about one life since the last flush."""
+
+    life: Life
+    block: Block | None = None
+    events: tuple[Event, ...] = ()
+    snapshot: bytes | None = None
+    """The monitor's state after the sample at `life.last_time`."""
+    smaps: dict[float, bytes] | None = None
+    """The compressed readings to keep, by time; stored ones that are not among them go."""
