@@ -5,6 +5,7 @@
  *   signals  answers how many SIGRTMIN and SIGCONT it has handled
  *   shared   maps 256 MiB of shared memory and touches one page
  *   scatter  touches every other page of 64 MiB
+ *   hide     marks the page of the resident marker MADV_DONTDUMP
  * With `busy`, one thread keeps two distant counters equal, and another starts threads and maps
  * and unmaps memory.
  */
@@ -106,6 +107,7 @@ static void answer(const char *line) {
         printf("%ld %ld\n", (long)realtime_signals, (long)continue_signals);
     } else {
         if (!strcmp(line, "shared\n")) *map(256 * MIB, MAP_SHARED) = 1;
+        if (!strcmp(line, "hide\n")) madvise(in_resident, 1, MADV_DONTDUMP);
         if (!strcmp(line, "scatter\n")) {
             scattered = map(64 * MIB, MAP_PRIVATE);
             for (size_t at = 0; at < 64 * MIB; at += 2 * getpagesize()) scattered[at] = 7;

@@ -5,23 +5,26 @@ registers, compare each page with its copy and write those that have changed.
 """
 
 import errno
+import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import zstandard
 
 from memwatchdog.evidence.dump import elfcore as elf
 from memwatchdog.evidence.dump.access import require_attachable
-from memwatchdog.evidence.dump.image import Image
+from memwatchdog.evidence.dump.image import Image, Reader
 from memwatchdog.evidence.dump.job import Dump, Estimate, Job
 from memwatchdog.evidence.dump.pages import Selection, select_pages
 from memwatchdog.evidence.dump.ranges import Range, merge, subtract, total
-from memwatchdog.evidence.dump.reading import reader
 from memwatchdog.evidence.dump.threads import paused
 from memwatchdog.evidence.dump.verify import verify_core
+from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.units import GIB, KIB, MIB, format_size
+from memwatchdog.probe.procfs import explained
 
 _STOP_S = 0.005
 _BYTES_PER_SECOND = 4 * GIB
@@ -84,9 +87,9 @@ def _write(job: Job, image: Image, first: list[Selection]) -> float:
     procfs, pid, room = job.procfs, job.pid, job.room_bytes()
     copied = _runs(first)
     image.reserve(first)
-    with reader(procfs, pid, stopped=False) as read:
-        image.copy(copied, read, _stepper(job, "Copying while it runs", total(copied)))
-    with paused(job, _machine()) as pause, reader(procfs, pid, stopped=True) as read:
+    step = _stepper(job, "Copying while it runs", total(copied))
+    image.copy(copied, Memory(pid).read_into, step)
+    with paused(job, _machine()) as pause, _forceful_reader(job) as read:
         final = select_pages(procfs, pid, pause.check)
         wanted = _runs(final)
         new = subtract(wanted, copied)
@@ -107,6 +110,27 @@ def _write(job: Job, image: Image, first: list[Selection]) -> float:
     image.write(tables, image.end)
     image.write(header, 0)
     return pause.seconds
+
+
+@contextmanager
+def _forceful_reader(job: Job) -> Iterator[Reader]:
+    """Also reads pages that were filled and then protected, which takes /proc/PID/mem.
+
+    That would read a device too, so it serves only while the mappings hold still.
+    """
+    memory = Memory(job.pid)
+    with explained(job.pid, "memory"):
+        descriptor = os.open(job.procfs.path(job.pid, "mem"), os.O_RDONLY)
+
+    def read(address: int, buffer: memoryview) -> int:
+        with suppress(OSError):
+            return memory.read_into(address, buffer) or os.preadv(descriptor, [buffer], address)
+        return 0
+
+    try:
+        yield read
+    finally:
+        os.close(descriptor)
 
 
 def _stepper(

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.mapping import Mapping
 
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -15,7 +16,6 @@ ET_CORE, PT_LOAD, PT_NOTE = 4, 1, 4
 PN_XNUM = 0xFFFF
 """In place of a count of segments too large for the header; the first section then holds it."""
 NT_PRSTATUS, NT_FPREGSET, NT_PRPSINFO, NT_AUXV, NT_FILE = 1, 2, 3, 6, 0x46494C45
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 _STATUS_HEAD = struct.Struct("<32x4i64x")  # struct elf_prstatus up to pr_reg, on either machine.
 _PROCESS_INFO = struct.Struct("<bcbb4xQII4i16s80s")  # struct elf_prpsinfo.

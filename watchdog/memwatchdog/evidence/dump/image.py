@@ -7,9 +7,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from memwatchdog.evidence.dump.elfcore import PAGE_BYTES, Segment, load_segment
+from memwatchdog.evidence.dump.elfcore import Segment, load_segment
 from memwatchdog.evidence.dump.pages import Selection
 from memwatchdog.evidence.dump.ranges import Range, merge, split, subtract
+from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.units import KIB, MIB
 
 CHUNK_BYTES = 256 * KIB
@@ -90,7 +91,7 @@ class Image:
             data, offset = data[written:], offset + written
 
     def segments(self, selection: Selection) -> Iterator[Segment]:
-        """Describe a mapping. As in the kernel's cores, what is left out has no size in the file."""
+        """Describe a mapping. As in the kernel's cores, what is left out has no file size."""
         mapping = selection.mapping
         at = mapping.start
         for start, end, offset in self._locate(_spans(selection)):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from memwatchdog.evidence.dump.elfcore import PAGE_BYTES
 from memwatchdog.evidence.dump.job import Refused
 from memwatchdog.evidence.dump.ranges import Range, merge, split
+from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.mapping import Mapping, Region
 from memwatchdog.model.regions import place
 from memwatchdog.model.units import MIB
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     mapping: Mapping
     runs: list[Range]
     rest_is_zero: bool
-    """False where a debugger should look in the mapped file for the rest, or admit to not knowing."""
+    """False where the rest is in the mapped file, or unknown."""
 
 
 def select_pages(

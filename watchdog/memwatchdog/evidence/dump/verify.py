@@ -71,7 +71,7 @@ def _read_segments(file: BinaryIO) -> tuple[str, list[elf.Segment]]:
         segments = [elf.Segment(*row) for row in rows]
     else:
         rows = _SEGMENT_32.iter_unpack(_read(file, table_at, count * _SEGMENT_32.size))
-        segments = [elf.Segment(row[0], row[6], *row[1:6], row[7]) for row in rows]
+        segments = [elf.Segment._make((row[0], row[6], *row[1:6], row[7])) for row in rows]
     _read(file, max((s.offset + s.file_size for s in segments if s.file_size), default=0), 0)
     return "Q" if wide else "I", segments
 
