@@ -13,7 +13,8 @@ _ADDRESS_LIMIT = 2**63
 
 _readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
 _readv.restype = ctypes.c_ssize_t
-_readv.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+_VECTORS = (ctypes.c_void_p, ctypes.c_ulong)
+_readv.argtypes = (ctypes.c_int, *_VECTORS, *_VECTORS, ctypes.c_ulong)
 
 
 class Memory:

@@ -1,0 +1,86 @@
+"""Takes a census of a process's heap, and saves it."""
+
+import json
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from memwatchdog.evidence.elf.module import Module, Modules
+from memwatchdog.evidence.heap.census import survey
+from memwatchdog.evidence.heap.walk import Heap
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.model.census import Census
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.frames import is_allocator_library, is_runtime
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.units import KIB, MIB
+from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.store.files import writing
+
+_MAX_FILE_BYTES = 16 * MIB
+_OTHER_WAYS = "Use `memwatchdog blame`, which traces other allocators too, or take a core"
+
+
+def take_census(
+    procfs: ProcFS,
+    key: ProcessKey,
+    output_dir: Path,
+    progress: Callable[[str], None],
+    earlier: Path | None = None,
+) -> Census:
+    """Write `heap.PID.json`, with what grew since an earlier census of the same process.
+
+    That is the file `earlier` or, by default, the one that this census replaces.
+    """
+    procfs.require(key)
+    progress(f"Walking the heap of process {key.pid}")
+    census = _count(procfs, key)
+    procfs.require(key)
+    file = output_dir / f"heap.{key.pid}.json"
+    before = read_census(earlier or file)
+    growth = census.since(before) if before and before.key == key else None
+    census = replace(census, growth=growth, file=file)
+    with writing(file) as output:
+        output.write(json.dumps(census.to_json(), indent=1).encode())
+    return census
+
+
+def read_census(file: Path) -> Census | None:
+    """Return None where the file is missing or holds anything else."""
+    try:
+        with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as source:
+            if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
+                return None
+            return replace(Census.from_json(json.loads(source.read(_MAX_FILE_BYTES))), file=file)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def _count(procfs: ProcFS, key: ProcessKey) -> Census:
+    modules = Modules(procfs, Memory(key.pid))
+    heap = Heap.find(procfs, modules)
+    census = survey(heap, key).census if heap else None
+    other = next((module.name for module in modules if _replaces_malloc(module)), None)
+    if census and not other:
+        return census
+    anonymous = int(procfs.status(key.pid).get("RssAnon", "0 kB").split()[0]) * KIB
+    if census and census.in_use_bytes + census.free_bytes > anonymous / 2:
+        note = f"{other} has its own malloc, whose blocks are not counted."
+        return replace(census, notes=(*census.notes, note))
+    if other:
+        raise CannotDo(
+            f"Process {key.pid} allocates with {other}, and the census reads only glibc's heap",
+            _OTHER_WAYS,
+        )
+    raise CannotDo(
+        f"Process {key.pid} has no 64-bit glibc heap: it uses another allocator, or none yet",
+        _OTHER_WAYS,
+    )
+
+
+def _replaces_malloc(module: Module) -> bool:
+    if is_runtime(module.name, None):
+        return is_allocator_library(module.name)
+    return module.exports.find("malloc") is not None

@@ -1,0 +1,176 @@
+"""Questions about a process's code: who called, where a function returns, what a frame is."""
+
+import platform
+from collections.abc import Iterator, Sequence
+
+from memwatchdog.evidence.elf import aarch64, x86_64
+from memwatchdog.evidence.elf.cfi import Function, Rule, UnwindTable
+from memwatchdog.evidence.elf.demangle import demangle
+from memwatchdog.evidence.elf.machine import Flow, Instruction, Machine
+from memwatchdog.evidence.elf.module import Module, Modules
+from memwatchdog.model.frames import Frame, is_runtime
+
+MAX_FRAMES = 64
+_MAX_FUNCTION_BYTES = 64 * 1024
+_MAX_TAIL_CALLS = 24
+_MAX_CACHED = 100_000
+_WRAPPER_BYTES = 256
+_MAX_WRAPPERS = 4000
+
+
+def this_machine() -> Machine | None:
+    return {"x86_64": x86_64.MACHINE, "aarch64": aarch64.MACHINE}.get(platform.machine())
+
+
+class Code:
+    def __init__(self, modules: Modules, machine: Machine) -> None:
+        self.modules = modules
+        self.memory = modules.memory
+        self.machine = machine
+        self._by_frame_pointer = Rule(machine.dwarf_frame_register, 16, -8, -16)
+        self._tables: dict[Module, UnwindTable] = {}
+        self._wrappers: dict[Module, dict[int, set[int]]] = {}
+        self._rules: dict[int, Rule] = {}
+        self._frames: dict[tuple[int, int | None], tuple[Frame, ...]] = {}
+
+    def refresh(self) -> None:
+        if self.modules.refresh():
+            for cache in (self._tables, self._wrappers, self._rules, self._frames):
+                cache.clear()
+
+    def _table(self, address: int) -> UnwindTable | None:
+        module = self.modules.at(address)
+        if module and module not in self._tables:
+            self._tables[module] = UnwindTable(module, self.machine.dwarf_frame_register)
+        return self._tables[module] if module else None
+
+    def function(self, address: int) -> Function | None:
+        table = self._table(address)
+        return table.function(address) if table else None
+
+    def unwind(self, stack: Sequence[int], sp: int, fp: int, link: int) -> tuple[int, ...]:
+        """Return the return addresses, innermost first, given the words from `sp` upward.
+
+        `link` is the first of them, and `sp` the stack pointer as that caller has it.
+        """
+        mask, sp_register = self.machine.code_mask, self.machine.dwarf_stack_register
+        fp_register, rules = self.machine.dwarf_frame_register, self._rules
+        base, words = sp, len(stack)
+        found = [address := link & mask]
+        while len(found) < MAX_FRAMES:
+            rule = rules.get(address) or self._rule(address)
+            if rule.cfa_register == sp_register:
+                cfa = sp + rule.cfa_offset
+            elif rule.cfa_register == fp_register:
+                cfa = fp + rule.cfa_offset
+            else:
+                break
+            if rule.return_offset is None or cfa <= sp:
+                break
+            slot = cfa + rule.return_offset - base >> 3
+            if not 0 <= slot < words or (address := stack[slot] & mask) < 4096:
+                break
+            if rule.frame_offset is not None:
+                slot = cfa + rule.frame_offset - base >> 3
+                fp = stack[slot] if 0 <= slot < words else 0
+            found.append(address)
+            sp = cfa
+        return tuple(found)
+
+    def _rule(self, return_address: int) -> Rule:
+        """JIT code, and code built without unwind tables, may still keep frame pointers."""
+        if len(self._rules) > _MAX_CACHED:
+            self._rules.clear()
+        table = self._table(return_address - 1)
+        rule = table.rule(return_address - 1) if table else None
+        if rule is None or (rule.cfa_register is None and not rule.outermost):
+            rule = self._by_frame_pointer
+        self._rules[return_address] = rule
+        return rule
+
+    def _instructions(self, start: int, end: int) -> list[Instruction]:
+        """Return none unless the decoding is beyond doubt: a uprobe overwrites what it is set on."""
+        if not 0 < end - start <= _MAX_FUNCTION_BYTES:
+            return []
+        try:
+            found = list(self.machine.decode(self.memory.read(start, end - start), start))
+        except ValueError:
+            return []
+        function = self.function(start)
+        rows = {row for row in function.addresses if start <= row < end} if function else set()
+        return found if rows <= {instruction.address for instruction in found} else []
+
+    def _jumps_out(self, code: list[Instruction], start: int, end: int) -> Iterator[int]:
+        for _, flow, target in code:
+            if flow is Flow.JUMP_THROUGH:
+                yield self.memory.word(target) or 0
+            elif flow is Flow.JUMP and not start <= target < end:
+                yield self.machine.stub_target(self.memory, target) or target
+
+    def returns(self, start: int, end: int) -> tuple[list[int], list[tuple[int, int]]]:
+        """Return a function's `ret`s, with those of all that it tail-calls, and their extents."""
+        extents, found = [(start, end)], []
+        for low, high in extents:  # It grows as tail calls are found.
+            code = self._instructions(low, high)
+            found += [each.address for each in code if each.flow is Flow.RETURN]
+            for target in self._jumps_out(code, low, high):
+                function = self.function(target)
+                if function and function[:2] not in extents and len(extents) < _MAX_TAIL_CALLS:
+                    extents.append((function.start, function.end))
+        return found, extents
+
+    def frames(self, return_addresses: Sequence[int]) -> list[Frame]:
+        """Name a stack, putting back the exported functions that tail calls took off it."""
+        if len(self._frames) > _MAX_CACHED:
+            self._frames.clear()
+        named: list[Frame] = []
+        for pair in zip(return_addresses, (None, *return_addresses), strict=False):
+            if pair not in self._frames:
+                self._frames[pair] = (*self._elided(*pair), self._frame(pair[0], pair[0] - 1))
+            named += self._frames[pair]
+        return named
+
+    def _frame(self, address: int, inside: int) -> Frame:
+        module = self.modules.at(inside)
+        if module is None:
+            return Frame(None, address)
+        symbol = module.function_at(inside)
+        name = demangle(symbol[1]) if symbol else None
+        return Frame(module.name, address - module.bias, name, module.build_id)
+
+    def _elided(self, return_address: int, inner: int | None) -> list[Frame]:
+        """Return the function that was called from here, if the next frame in is another's."""
+        called = self.machine.callee(self.memory, return_address)
+        if called is not None:
+            called = self.machine.stub_target(self.memory, called) or called
+        elif inner is not None:
+            called = self._only_wrapper(inner - 1, return_address)
+        module = self.modules.at(called or 0)
+        symbol = module.function_at(called) if module and called else None
+        if not module or not symbol or symbol[0] != called:
+            return []
+        if inner is not None:
+            running = module.function_at(inner - 1)
+            if running and running[0] == called:
+                return []
+        return [self._frame(called, called)]
+
+    def _only_wrapper(self, inner: int, caller: int) -> int | None:
+        """For a call by pointer from outside, as after dlsym: the one export that jumps here."""
+        module, function = self.modules.at(inner), self.function(inner)
+        if not module or not function or module is self.modules.at(caller):
+            return None
+        if is_runtime(module.name, None) or module.exports.spanning(inner):
+            return None
+        if module not in self._wrappers:
+            self._wrappers[module] = self._find_wrappers(module)
+        wrappers = self._wrappers[module].get(function.start, set())
+        return next(iter(wrappers)) if len(wrappers) == 1 else None
+
+    def _find_wrappers(self, module: Module) -> dict[int, set[int]]:
+        wrappers: dict[int, set[int]] = {}
+        for start, end in module.exports.ranges() if len(module.exports) < _MAX_WRAPPERS else ():
+            if end - start <= _WRAPPER_BYTES:
+                for target in self._jumps_out(self._instructions(start, end), start, end):
+                    wrappers.setdefault(target, set()).add(start)
+        return wrappers

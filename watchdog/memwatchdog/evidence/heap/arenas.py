@@ -1,0 +1,133 @@
+"""Finds glibc's arenas by their shape, and the ranges of chunks that each one owns."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from memwatchdog.evidence.elf.module import Module, Modules
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.model.units import MIB
+
+HEAP_SPAN = 64 * MIB
+"""Every heap of a thread's arena is aligned to this, and at most this large."""
+
+_MAX_ARENAS = 4096
+_MAX_HEAPS = 16_384
+_MAX_DATA_BYTES = 16 * MIB
+_MAX_FAST_CHUNKS = 4_000_000
+# In `struct malloc_state`, counted from `top`. What precedes `top` differs between versions.
+_LAST_BIN, _NEXT, _SYSTEM_BYTES, _END = 2032, 2064, 2088, 2104
+_FASTBINS = 10
+
+
+class Inconsistent(Exception):
+    """The heap changed under the reader, or is damaged."""
+
+    def __init__(self, address: int) -> None:
+        super().__init__(f"{address:#x}")
+        self.address = address
+
+
+class Arena(NamedTuple):
+    address: int
+    top_field: int
+
+    @property
+    def end(self) -> int:
+        return self.top_field + _END
+
+    def top(self, memory: Memory) -> int:
+        return memory.word(self.top_field) or 0
+
+    def system_bytes(self, memory: Memory) -> int:
+        return memory.word(self.top_field + _SYSTEM_BYTES) or 0
+
+
+def is_glibc(module: Module) -> bool:
+    return module.exports.find("gnu_get_libc_version") is not None
+
+
+def find_main_arena(modules: Modules) -> Arena | None:
+    """Look in the C library or, for a static program, in the program."""
+    holders = [m for m in modules if m.name.startswith(("libc.so", "libc-")) and is_glibc(m)]
+    for module in holders or list(modules)[:1]:
+        for start, end in module.data_ranges:
+            for top_field in _candidates(modules.memory, start & -8, end):
+                if arena := _close_ring(modules.memory, top_field):
+                    return arena
+    return None
+
+
+def _candidates(memory: Memory, start: int, end: int) -> Iterator[int]:
+    """An empty bin points twice at itself, and the last bin is always empty."""
+    data = memory.read(start, min(end - start, _MAX_DATA_BYTES))
+    words = np.frombuffer(data, np.int64, len(data) // 8)
+    itself = start - 16 + 8 * np.arange(len(words))
+    empty = (words[:-1] == itself[:-1]) & (words[1:] == itself[:-1])
+    for index in np.flatnonzero(empty[:-2] & ~empty[2:])[::-1][:128].tolist():
+        yield start + 8 * index - _LAST_BIN
+
+
+def _close_ring(memory: Memory, top_field: int) -> Arena | None:
+    for lead in (96, 88, 16, 8):
+        main = Arena(top_field - lead, top_field)
+        try:
+            arenas(memory, main)
+        except Inconsistent:
+            continue
+        return main
+    return None
+
+
+def arenas(memory: Memory, main: Arena) -> list[Arena]:
+    lead, found = main.top_field - main.address, [main]
+    while (address := memory.word(found[-1].top_field + _NEXT)) != main.address:
+        if not address or len(found) > _MAX_ARENAS or memory.word(address & -HEAP_SPAN) != address:
+            raise Inconsistent(found[-1].address)
+        found.append(Arena(address, address + lead))
+    return found
+
+
+def thread_heaps(memory: Memory, arena: Arena) -> list[tuple[int, int]]:
+    """Return the first chunk and the end of each heap of an arena other than the main one."""
+    header_bytes = arena.address % HEAP_SPAN
+    heap, found = arena.top(memory) & -HEAP_SPAN, list[tuple[int, int]]()
+    while heap:
+        owner, previous, size = struct.unpack("<3Q", memory.gather([heap], 24))
+        if owner != arena.address or size > HEAP_SPAN or len(found) > _MAX_HEAPS:
+            raise Inconsistent(heap)
+        found.append(((heap + header_bytes if previous else arena.end) + 15 & -16, heap + size))
+        heap = previous
+    return found
+
+
+def fast_chunks(memory: Memory, arena: Arena) -> set[int]:
+    """Return the chunks in fastbins, which are free although their neighbours do not say so."""
+    found: set[int] = set()
+    if arena.top_field - arena.address < 8 * _FASTBINS:
+        return found
+    heads = memory.gather([arena.top_field - 8 * _FASTBINS], 8 * _FASTBINS)
+    for index, chunk in enumerate(struct.unpack(f"<{_FASTBINS}Q", heads)):
+        page, data = -1, b""
+        while chunk and chunk not in found and len(found) < _MAX_FAST_CHUNKS:
+            if chunk & -4096 != page:
+                page = chunk & -4096
+                data = memory.read(page, 4096 + 24)
+            if chunk % 16 or chunk - page + 24 > len(data):
+                break
+            size, link = struct.unpack_from("<QQ", data, chunk - page + 8)
+            if size & -16 != 32 + 16 * index:
+                break
+            found.add(chunk)
+            revealed = link ^ chunk + 16 >> 12  # Links are masked since glibc 2.32.
+            masked = revealed == 0 or (link and _is_chunk(memory, link, revealed, size))
+            chunk = revealed if masked else link
+    return found
+
+
+def _is_chunk(memory: Memory, link: int, revealed: int, size: int) -> bool:
+    if revealed % 16 or link % 16:
+        return revealed % 16 == 0
+    return (memory.word(revealed + 8) or 0) & -16 == size & -16
