@@ -1,6 +1,7 @@
 """Turns the PROCESS that a user typed, a pid or a name, into one process."""
 
 import os
+from contextlib import suppress
 
 import psutil
 
@@ -33,14 +34,16 @@ def full_name(procfs: ProcFS, pid: int, comm: str) -> str:
 
 
 def _uncut_names(procfs: ProcFS, pid: int, comm: str) -> list[str]:
-    paths: list[str] = []
-    try:
-        paths += procfs.arguments(pid)[:3]  # A script follows its interpreter and one option.
-        paths.append(procfs.exe(pid).removesuffix(" (deleted)"))
-    except CannotDo:
-        pass
-    names = (os.path.basename(path) for path in paths)
-    return [name for name in names if os.fsencode(name).startswith(os.fsencode(comm))]
+    def continuing(paths: list[str]) -> list[str]:
+        names = map(os.path.basename, paths)
+        return [name for name in names if os.fsencode(name).startswith(os.fsencode(comm))]
+
+    arguments, exe = [], []
+    with suppress(CannotDo):
+        arguments = procfs.arguments(pid)
+        exe = [procfs.exe(pid).removesuffix(" (deleted)")]
+    # A script follows its interpreter and at most one option.
+    return continuing(arguments[:1] + exe) or continuing(arguments[1:3])[:1]
 
 
 def find_process(procfs: ProcFS, process: str) -> ProcessKey:

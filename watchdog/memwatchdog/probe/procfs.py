@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from memwatchdog.model.errors import NotPermitted, ProcessGone
+from memwatchdog.model.errors import CannotDo, NotPermitted, ProcessGone
 from memwatchdog.model.mapping import Mapping
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.smaps import parse_smaps
 
 _CHUNK_BYTES = 128 * 1024
+_PF_EXITING = 0x00000004
 _PF_KTHREAD = 0x00200000
 
 
@@ -21,6 +22,7 @@ class Stat(NamedTuple):
     state: str
     parent_pid: int
     is_kernel_thread: bool
+    is_exiting: bool
     threads: int
     start_ticks: int
     rss_pages: int
@@ -31,6 +33,11 @@ class Stat(NamedTuple):
     def has_exited(self) -> bool:
         """A zombie leader whose other threads still run is alive."""
         return self.state in "ZX" and self.threads <= 1
+
+    def runs_same_program(self, earlier: "Stat") -> bool:
+        """Say whether there has been neither an exec nor a reuse of the pid since `earlier`."""
+        hidden = not (self.image[2] and earlier.image[2])
+        return self.start_ticks == earlier.start_ticks and (hidden or self.image == earlier.image)
 
 
 def parse_stat(text: bytes) -> Stat | None:
@@ -43,6 +50,7 @@ def parse_stat(text: bytes) -> Stat | None:
             state=fields[0].decode("latin-1"),
             parent_pid=int(fields[1]),
             is_kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
+            is_exiting=bool(int(fields[6]) & _PF_EXITING),
             threads=int(fields[17]),
             start_ticks=int(fields[19]),
             rss_pages=int(fields[21]),
@@ -111,6 +119,14 @@ class ProcFS:
             return self.key(key.pid) == key
         except ProcessGone:
             return False
+
+    def has_memory(self, key: ProcessKey) -> bool:
+        """Like is_running, but false while a dying process frees its memory, maybe for seconds."""
+        try:
+            stat = self.stat(key.pid)
+        except CannotDo:
+            return False
+        return stat.start_ticks == key.start_ticks and not stat.is_exiting
 
     def require(self, key: ProcessKey) -> None:
         """Call right before attaching or signalling: the pid may have been reused."""

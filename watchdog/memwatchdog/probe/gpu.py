@@ -1,0 +1,144 @@
+"""GPU memory per process: from nvmap on Jetson, and from NVML elsewhere."""
+
+import importlib.util
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from memwatchdog.model.sample import Signal
+from memwatchdog.model.units import MIB
+from memwatchdog.model.verdict import Limit
+from memwatchdog.probe.machine import read_memory
+
+NVMAP_CLIENTS = Path("/sys/kernel/debug/nvmap/iovmm/clients")
+_NVMAP_ROW = re.compile(rb"^\S+ .* (\d{1,10}) +(\d{1,15})K[ \t\r]*$", re.MULTILINE)
+_MAX_BYTES = MIB
+_NVML_TIMEOUT_S = 10.0
+_NVML_RETRY_S = 600.0
+
+
+class Device(NamedTuple):
+    name: str
+    total_bytes: int | None
+    used_bytes: int | None
+    processes: dict[int, int]
+
+
+def parse_nvmap(text: bytes) -> dict[int, int]:
+    """Sum the rows by pid. A row is client, process name (maybe with spaces), pid and size."""
+    used: Counter[int] = Counter()
+    for line in text.split(b"\n"):
+        if len(line) < 256 and (row := _NVMAP_ROW.match(line.replace(b"\t", b" ").lstrip())):
+            used[int(row[1])] += int(row[2]) * 1024
+    return dict(used)
+
+
+class GpuReader:
+    """Shares one reading among all processes for `fresh_s`. For worker threads."""
+
+    def __init__(self, proc_root: Path, fresh_s: float, nvmap: Path = NVMAP_CLIENTS) -> None:
+        self._proc_root, self._fresh_s, self._nvmap = proc_root, fresh_s, nvmap
+        self._nvml = _NvmlChild()
+        self._reading = threading.Lock()
+        self._devices: list[Device] = []
+        self._stale_at = 0.0
+
+    def used_bytes(self, pid: int) -> int | None:
+        """Return None for a process that uses no GPU, or where that cannot be known."""
+        used = [device.processes[pid] for device in self.devices() if pid in device.processes]
+        return sum(used) if used else None
+
+    def limits(self, pid: int) -> list[Limit]:
+        """On several devices, the whole of its growth is assumed to fall on each."""
+        own = self.used_bytes(pid) or 0
+        return [
+            Limit(Signal.GPU, device.name, device.total_bytes, device.used_bytes - own)
+            for device in self._devices
+            if pid in device.processes and device.total_bytes and device.used_bytes is not None
+        ]
+
+    def devices(self) -> list[Device]:
+        if time.monotonic() >= self._stale_at:
+            if not self._reading.acquire(blocking=False):
+                return []  # The driver is slow to answer; one waiting thread is enough.
+            try:
+                self._devices = self._read_nvmap() or self._nvml.read()
+                self._stale_at = time.monotonic() + self._fresh_s
+            finally:
+                self._reading.release()
+        return self._devices
+
+    def close(self) -> None:
+        self._nvml.close()
+
+    def _read_nvmap(self) -> list[Device]:
+        try:
+            with self._nvmap.open("rb") as file:
+                processes = parse_nvmap(file.read(_MAX_BYTES))
+        except OSError:
+            return []
+        memory = read_memory(self._proc_root)  # A Jetson's GPU draws on the machine's memory.
+        total = memory and memory.total_bytes
+        used = memory and memory.total_bytes - memory.available_bytes
+        return [Device("machine memory", total, used, processes)]
+
+
+class _NvmlChild:
+    """NVML runs in a child: it is large, and a wedged driver hangs its callers."""
+
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._retry_at = 0.0 if importlib.util.find_spec("pynvml") else float("inf")
+
+    def read(self) -> list[Device]:
+        if time.monotonic() < self._retry_at:
+            return []
+        try:
+            devices = json.loads(self._ask())
+            return [Device(name, total, used, dict(rows)) for name, total, used, rows in devices]
+        except (OSError, ValueError):
+            self.close()
+            self._retry_at = time.monotonic() + _NVML_RETRY_S
+            return []
+
+    def _ask(self) -> bytes:
+        if self._child is None:
+            script = Path(__file__).with_name("nvml.py")
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", script.read_text()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+            )
+        assert self._child.stdin
+        assert self._child.stdout
+        self._child.stdin.write(b"\n")
+        answers = select.poll()
+        answers.register(self._child.stdout, select.POLLIN)
+        answer = b""
+        while not answer.endswith(b"\n") and len(answer) < _MAX_BYTES:
+            ready = answers.poll(_NVML_TIMEOUT_S * 1000)
+            if not ready or not (part := os.read(self._child.stdout.fileno(), _MAX_BYTES)):
+                raise OSError("NVML does not answer")
+            answer += part
+        return answer
+
+    def close(self) -> None:
+        if child := self._child:
+            self._child = None
+            child.kill()
+            for pipe in filter(None, (child.stdin, child.stdout)):
+                pipe.close()
+            with suppress(subprocess.TimeoutExpired):  # It may be stuck in the driver.
+                child.wait(0.2)

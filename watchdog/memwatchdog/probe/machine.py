@@ -1,0 +1,60 @@
+"""Readings of the whole machine."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+
+def read_small(path: str | Path, max_bytes: int = 16 * 1024) -> bytes:
+    """Return the start of a file, or nothing. A FIFO put in its place cannot hold us up."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return b""
+    try:
+        return os.pread(descriptor, max_bytes, 0)
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_number(path: str | Path) -> int | None:
+    text = read_small(path, 32).strip()
+    return int(text) if text.isdigit() else None
+
+
+def field(text: bytes, name: bytes) -> int | None:
+    """Return the number after `name` in a file of "name value" or "name: value kB" lines."""
+    match = re.search(rb"\n" + name + rb"[: ][ \t]*(\d{1,20})( kB)?", b"\n" + text)
+    return int(match[1]) * (1024 if match[2] else 1) if match else None
+
+
+class Memory(NamedTuple):
+    total_bytes: int
+    available_bytes: int
+    swap_free_bytes: int
+    reclaimable_slab_bytes: int
+
+
+def read_memory(proc_root: Path) -> Memory | None:
+    text = read_small(f"{proc_root}/meminfo")
+    total, available = field(text, b"MemTotal"), field(text, b"MemAvailable")
+    if total is None or available is None:
+        return None
+    return Memory(
+        total, available, field(text, b"SwapFree") or 0, field(text, b"SReclaimable") or 0
+    )
+
+
+def read_paging(proc_root: Path) -> tuple[object, int | None]:
+    """Return a value that changes whenever anything is swapped, and the count of OOM kills."""
+    vmstat = read_small(f"{proc_root}/vmstat")
+    swap_free = field(read_small(f"{proc_root}/meminfo"), b"SwapFree")
+    moves = (swap_free, *(field(vmstat, name) for name in (b"pswpin", b"pswpout", b"zswpout")))
+    return (moves if swap_free is not None else object()), field(vmstat, b"oom_kill")
+
+
+def read_max_map_count(proc_root: Path) -> int | None:
+    return read_number(f"{proc_root}/sys/vm/max_map_count")

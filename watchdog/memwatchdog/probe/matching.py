@@ -1,0 +1,120 @@
+"""Decides which targets a process belongs to."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from memwatchdog.model.errors import NotPermitted
+from memwatchdog.model.rules import Matcher, Target
+from memwatchdog.model.status import Labels
+from memwatchdog.model.text import printable
+from memwatchdog.probe.cgroups import parse_membership
+from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.lookup import full_name, has_name
+from memwatchdog.probe.machine import read_small
+from memwatchdog.probe.procfs import ProcFS, Stat, explained
+
+
+class Candidate(NamedTuple):
+    pid: int
+    stat: Stat
+    view: int
+    """The thread to read its memory through: the first, unless that one has exited."""
+    name: str
+    targets: frozenset[str]
+    """Those that match, pidfiles apart."""
+    denied: bool = False
+    """Something that a matcher needed could not be read."""
+    labels: Labels = ()
+
+
+def examine(
+    procfs: ProcFS, pid: int, targets: Sequence[Target], containers: ContainerNames | None = None
+) -> Candidate:
+    """Read no more than the matchers need. With no targets, say whether smaps can be read."""
+    stat = procfs.stat(pid)
+    if stat.is_kernel_thread:
+        return Candidate(pid, stat, pid, "", frozenset())
+    process = _Process(procfs, pid, stat)
+    matched = frozenset(target.name for target in targets if process.matches(target.matcher))
+    if not targets:
+        process.denied = not process.can_read_smaps()
+    wanted = matched or not targets or any(target.children for target in targets)
+    name = printable(full_name(procfs, process.view, stat.comm) if wanted else stat.comm)
+    labels = containers.labels(process.cgroups) if containers and wanted else ()
+    return Candidate(pid, stat, process.view, name, matched, process.denied, labels)
+
+
+def read_pidfile(path: Path) -> int | None:
+    """Return the number on the first line, as PostgreSQL's file has more below."""
+    text = read_small(path, 64).replace(b"\0", b"")  # UTF-16 has a NUL beside each digit.
+    match = re.match(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(\d{1,9})(?!\S)", text)
+    return int(match[1]) if match else None
+
+
+class _Process:
+    def __init__(self, procfs: ProcFS, pid: int, stat: Stat) -> None:
+        self._procfs, self._pid, self._stat = procfs, pid, stat
+        self.denied = False
+        self.view = pid
+        if stat.state == "Z":
+            with explained(pid, "threads"):
+                threads = map(int, os.listdir(procfs.path(pid, "task")))
+                self.view = next((tid for tid in threads if tid != pid), pid)
+
+    def matches(self, matcher: Matcher) -> bool:
+        """Cheap tests come first, and those that can block last."""
+        m = matcher
+        try:
+            return (
+                (m.pid is None or m.pid == self._pid)
+                and (m.comm is None or has_name(self._procfs, self.view, self._stat.comm, m.comm))
+                and (m.uid is None or m.uid == self._uid)
+                and (m.systemd_unit is None or self._in_unit(m.systemd_unit))
+                and (m.cgroup is None or self._in_cgroup(m.cgroup))
+                and (m.exe is None or self._runs(m.exe))
+                and (m.cmdline is None or m.cmdline.search(self._command_line) is not None)
+            )
+        except NotPermitted:
+            self.denied = True
+            return False
+
+    def can_read_smaps(self) -> bool:
+        try:
+            self._procfs.exe(self.view)  # The kernel makes the same check for both.
+        except NotPermitted:
+            return False
+        return True
+
+    @cached_property
+    def cgroups(self) -> list[str]:
+        return list(parse_membership(self._procfs.read(self.view, "cgroup")).values())
+
+    @cached_property
+    def _uid(self) -> int | None:
+        uids = self._procfs.status(self.view).get("Uid", "").split()
+        return int(uids[1]) if len(uids) > 1 else None  # The effective one, as ps shows it.
+
+    @cached_property
+    def _command_line(self) -> str:
+        return " ".join(self._procfs.arguments(self.view))
+
+    def _runs(self, exe: str) -> bool:
+        actual = self._procfs.exe(self.view).removesuffix(" (deleted)")
+        if "/" not in exe:
+            return os.path.basename(actual) == exe
+        return actual == exe or actual == os.path.realpath(exe)
+
+    def _in_unit(self, unit: str) -> bool:
+        if not unit.endswith((".service", ".scope", ".slice")):
+            unit += ".service"
+        parts = {part for path in self.cgroups for part in path.split("/")}
+        return any(fnmatchcase(part, unit) for part in parts)
+
+    def _in_cgroup(self, cgroup: str) -> bool:
+        wanted = "/" + cgroup.removeprefix("/sys/fs/cgroup").strip("/")
+        return any(fnmatchcase(f"{path}/", f"{wanted.rstrip('/')}/*") for path in self.cgroups)
