@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from memwatchdog import __version__
 from memwatchdog.model.errors import MemwatchdogError
 from memwatchdog.model.text import printable
 
@@ -56,7 +57,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="memwatchdog")
+@click.version_option(__version__)
 def main() -> None:
     """Is it leaking, when will it die, which library did it, and where is the proof?
 

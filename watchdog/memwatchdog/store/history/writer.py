@@ -45,7 +45,7 @@ class History:
         """Store all of them or none. `now` is the monotonic clock."""
         with self._database as database:
             for entry in entries:
-                database.execute(_UPSERT, entry.life._replace(verdict=entry.life.verdict.value))
+                database.execute(_UPSERT, entry.life)
                 life = int(self._number("SELECT id FROM lives WHERE key = ?", entry.life.key))
                 if entry.block:
                     self._insert(life, False, now - self._epoch, entry.block)
@@ -84,7 +84,7 @@ class History:
                 execute("INSERT INTO smaps VALUES (?, ?, ?)", (life, when, entry.smaps[when]))
 
     def prune(self, max_bytes: int, full_resolution_s: float, now: float) -> None:
-        """Thin what is old. Over the cap, give up resolution first and only then the oldest data."""
+        """Thin what is old. Over the cap, give up resolution first, and then the oldest data."""
         budget = (max_bytes - _JOURNAL_BYTES) * 0.8  # The rest is room for the next flush.
         old = now - self._epoch - full_resolution_s
         with self._database:

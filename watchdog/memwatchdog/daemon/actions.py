@@ -1,0 +1,64 @@
+"""Tells the outside world: the webhook and the `on_alert` command."""
+
+import json
+from functools import partial
+
+from memwatchdog.config import Settings
+from memwatchdog.daemon.children import Children
+from memwatchdog.daemon.log import failed, log
+from memwatchdog.export import webhook
+from memwatchdog.export.documents import Document
+from memwatchdog.export.metrics import Metrics
+from memwatchdog.model.units import format_duration
+from memwatchdog.watcher.workers import Inbox, Workers
+
+_MAX_WAITING = 100
+_VARIABLES = ("trigger", "target", "pid", "name", "signal", "text", "incident")
+
+
+class Actions:
+    """Each has a thread of its own, so a receiver that never answers delays nothing else."""
+
+    def __init__(self, settings: Settings, inbox: Inbox, metrics: Metrics) -> None:
+        self.settings = settings
+        self._metrics = metrics
+        self._posts = Workers("webhook", inbox, failed, max_waiting=_MAX_WAITING)
+        self._commands = Workers("on_alert", inbox, failed, max_waiting=_MAX_WAITING)
+
+    def post(self, document: Document) -> None:
+        notify = self.settings.notify
+        if notify.webhook:
+            headers = {k: v.get_secret_value() for k, v in notify.webhook_headers.items()}
+            job = partial(webhook.post, notify.webhook.get_secret_value(), headers, document)
+            then = partial(self._report, "webhook", document)
+            if not self._posts.submit(job, then):
+                then("too many are waiting")
+
+    def run_command(self, document: Document) -> None:
+        notify = self.settings.notify
+        if notify.on_alert:
+            job = partial(_run, notify.on_alert, notify.on_alert_timeout, document)
+            then = partial(self._report, "on_alert", document)
+            if not self._commands.submit(job, then):
+                then("too many are waiting")
+
+    def _report(self, action: str, document: Document, problem: str | None) -> None:
+        self._metrics.notifications.labels(action, "failed" if problem else "ok").inc()
+        about = {"target": document["target"], "pid": document["pid"], "about": document["event"]}
+        if problem:
+            log.error(f"{action} failed", **about, error=problem)
+        else:
+            log.info(f"{action} done", **about)
+
+
+def _run(argv: tuple[str, ...], timeout_s: float, document: Document) -> str | None:
+    """The alert goes in the environment and on standard input, never into the arguments."""
+    variables = {f"MEMWATCHDOG_ALERT_{k.upper()}": str(document[k] or "") for k in _VARIABLES}
+    try:
+        stdin = json.dumps(document).encode() + b"\n"
+        status, output = Children().run(argv, timeout_s, variables=variables, stdin=stdin)
+    except (OSError, ValueError) as error:
+        return f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}"
+    if status is None:
+        return f"ended after {format_duration(timeout_s)}, the on_alert_timeout"
+    return f"exit status {status}: {output}" if status else None

@@ -1,0 +1,46 @@
+"""Claims the state folder for one daemon."""
+
+import errno
+import fcntl
+import os
+from pathlib import Path
+
+from memwatchdog.daemon.log import log
+from memwatchdog.model.errors import BadInput
+
+
+class StateDir:
+    """The lock is on the folder itself, so it needs no disk space and dies with its holder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.incidents = path / "incidents"
+        self._lock: int | None = None
+        try:
+            self.claim()
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+                raise BadInput(
+                    f"state_dir: cannot use {path} ({error.strerror})",
+                    "Give --state-dir a folder that this user may write to",
+                ) from None
+            log.warning("state folder unavailable", path=str(path), error=error.strerror)
+
+    def claim(self) -> None:
+        """Raise OSError while the disk does not allow it; call again to try again."""
+        if self._lock is not None:
+            return
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        read_only = os.statvfs(self.path).f_flag & os.ST_RDONLY
+        if not read_only and not os.access(self.path, os.W_OK | os.X_OK, effective_ids=True):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise BadInput(
+                f"state_dir: {self.path} is held by another memwatchdog",
+                "Stop that one, or choose another folder with --state-dir",
+            ) from None
+        self._lock = descriptor

@@ -1,0 +1,132 @@
+"""Every per-process metric: its name, its meaning, and how it is read from a status."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from memwatchdog.model.sample import Signal
+from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.verdict import Verdict
+
+TOP_LIBRARIES = 5
+Rows = Iterable[tuple[str, float | None]]
+"""The value of the family's own label, and the series' value. With None there is no series."""
+
+
+class Family(NamedTuple):
+    name: str
+    label: str
+    help: str
+    rows: Callable[[TargetStatus], Rows]
+
+
+class Group(NamedTuple):
+    """Families that change together: while `source` is equal, their text can be reused."""
+
+    source: Callable[[TargetStatus], object]
+    families: tuple[Family, ...]
+
+
+def _resident(status: TargetStatus) -> Rows:
+    sample = status.sample
+    return ("anon", sample.anon_bytes), ("file", sample.file_bytes), ("shmem", sample.shmem_bytes)
+
+
+def _regions(status: TargetStatus) -> Rows:
+    regions = status.layout.regions.items() if status.layout else ()
+    return [(region.value, usage.rss_bytes) for region, usage in regions]
+
+
+def _libraries(status: TargetStatus) -> Rows:
+    libraries = status.layout.libraries.items() if status.layout else ()
+    sizes = ((name, usage.rss_bytes) for name, usage in libraries)
+    return heapq.nlargest(TOP_LIBRARIES, sizes, key=lambda row: row[1])
+
+
+def _region_growth(status: TargetStatus) -> Rows:
+    growth = status.growth
+    if not (status.layout and growth and growth.seconds > 0):
+        return ()
+    return [(r.value, growth.regions.get(r, 0) / growth.seconds) for r in status.layout.regions]
+
+
+def _memory_slope(status: TargetStatus) -> Rows:
+    trend = status.assessment.trends.get(Signal.MEMORY)
+    return [("", trend and trend.slope)]
+
+
+def _other_slopes(status: TargetStatus) -> Rows:
+    return [
+        (signal.value, trend.slope)
+        for signal, trend in status.assessment.trends.items()
+        if signal is not Signal.MEMORY and trend.onset is not None
+    ]
+
+
+def _leaking(status: TargetStatus) -> Rows:
+    trends = status.assessment.trends.items()
+    return [(signal.value, int(trend.verdict is Verdict.LEAKING)) for signal, trend in trends]
+
+
+def _time_to_limit(status: TargetStatus) -> Rows:
+    return [(signal.value, one.seconds) for signal, one in status.assessment.forecasts.items()]
+
+
+def _blamed(status: TargetStatus) -> Rows:
+    return {one.library: one.bytes_per_second for one in status.blamed[:TOP_LIBRARIES]}.items()
+
+
+def _single(name: str, text: str, read: Callable[[TargetStatus], float | None]) -> Family:
+    return Family(name, "", text, lambda status: (("", read(status)),))
+
+
+_COUNTERS = (
+    Family("resident_bytes", "kind", "Resident memory.", _resident),
+    _single("swap_bytes", "Anonymous memory in swap.", lambda s: s.sample.swap_bytes),
+    _single("virtual_bytes", "Size of the address space.", lambda s: s.sample.virtual_bytes),
+)
+_VITALS = (
+    _single("threads", "Threads.", lambda s: s.vitals.threads),
+    _single("descriptors", "Open file descriptors.", lambda s: s.vitals.descriptors),
+    _single("gpu_bytes", "GPU memory; never add it to RSS.", lambda s: s.vitals.gpu_bytes),
+    _single(
+        "kernel_bytes", "Kernel memory charged to the cgroup.", lambda s: s.vitals.kernel_bytes
+    ),
+    _single(
+        "limit_bytes",
+        "The nearest memory limit.",
+        lambda s: s.vitals.limit.capacity if s.vitals.limit else None,
+    ),
+)
+_LAYOUT = (
+    _single(
+        "proportional_bytes", "Proportional set size.", lambda s: s.layout and s.layout.pss_bytes
+    ),
+    _single("mappings", "Memory mappings.", lambda s: s.layout and s.layout.total.mappings),
+    Family("region_bytes", "region", "Resident memory by region.", _regions),
+    Family("library_bytes", "library", "Resident memory of the largest libraries.", _libraries),
+    Family(
+        "region_growth_bytes_per_second",
+        "region",
+        "Growth by region since the onset or, with none, since watching began.",
+        _region_growth,
+    ),
+)
+_VERDICT = (
+    Family("growth_bytes_per_second", "", "Growth of the floor of memory use.", _memory_slope),
+    Family("signal_growth_per_second", "signal", "Growth of other rising signals.", _other_slopes),
+    Family("leaking", "signal", "1 while the signal leaks.", _leaking),
+    Family("time_to_limit_seconds", "signal", "Time until peaks meet a limit.", _time_to_limit),
+    _single(
+        "near_limit", "1 while a limit is about to be met.", lambda s: int(s.assessment.near_limit)
+    ),
+    Family("blamed_bytes_per_second", "library", "Growth traced to a library.", _blamed),
+)
+
+GROUPS = (
+    Group(lambda s: s.sample[2:7], _COUNTERS),
+    Group(lambda s: (s.vitals[:4], s.vitals.limit and s.vitals.limit.capacity), _VITALS),
+    Group(lambda s: (s.layout, s.growth), _LAYOUT),
+    Group(lambda s: (s.assessment, s.blamed), _VERDICT),
+)
+FAMILIES = tuple(family for group in GROUPS for family in group.families)

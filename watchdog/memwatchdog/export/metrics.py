@@ -1,0 +1,135 @@
+"""The metrics page, built at each scrape from the latest status."""
+
+import platform
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client.metrics import disable_created_metrics
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from memwatchdog.export.families import FAMILIES, GROUPS, Family
+from memwatchdog.model.rules import Target
+from memwatchdog.model.status import DaemonStatus, TargetStatus
+
+PREFIX = "memwatchdog"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Metrics:
+    """The daemon's own instruments, and the page that shows them beside every process."""
+
+    def __init__(self, version: str, status: Callable[[], DaemonStatus]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._status = status
+        self._registry = registry = CollectorRegistry()
+        self._processes = ProcessText()
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, namespace=PREFIX, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, namespace=PREFIX, registry=registry)
+
+        build = gauge("build_info", "Versions in use.", "version", "python")
+        build.labels(version, platform.python_version()).set(1)
+        self.last_pass = gauge("last_pass_timestamp_seconds", "When sampling last advanced.")
+        self.pass_duration = gauge("pass_duration_seconds", "How long the last pass took.")
+        self.stalled = gauge("stalled", "1 while sampling does not advance.")
+        self.storage_up = gauge("storage_up", "0 while history cannot be written.")
+        self.read_errors = counter("read_errors", "Readings that failed unexpectedly.")
+        self.captures = counter("captures", "Captures on alert.", "target", "method", "result")
+        self.notifications = counter("notifications", "Webhooks and commands.", "action", "result")
+        self.oom_kills = counter(
+            "oom_kills", "Watched processes that the OOM killer took.", "target"
+        )
+        ProcessCollector(namespace=PREFIX, registry=registry)
+
+    def expect(self, target: Target) -> None:
+        """Start its counters at zero: `increase` cannot see a series that is born at one."""
+        self.oom_kills.labels(target.name)
+        for method in target.capture:
+            for result in ("ok", "refused", "failed"):
+                self.captures.labels(target.name, method.value, result)
+
+    def page(self) -> Iterator[bytes]:
+        status = self._status()
+        yield generate_latest(self._registry)
+        yield generate_latest(TargetCollector(status))
+        yield from self._processes.render(status.processes)
+
+
+class TargetCollector(Collector):
+    def __init__(self, status: DaemonStatus) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        targets, lives = self._status.targets, self._status.leaking_lives
+        for name, text, values in (
+            ("processes", "Processes watched; 0 if none match.", [t.processes for t in targets]),
+            ("unreadable_processes", "Those with smaps denied.", [t.unreadable for t in targets]),
+            ("skipped_processes", "Matches past max_processes.", [t.left_out for t in targets]),
+            ("leaking_lives", "Leaking lives in a row.", [lives.get(t.target, 0) for t in targets]),
+        ):
+            family = GaugeMetricFamily(f"{PREFIX}_target_{name}", text, labels=["target"])
+            for target, value in zip(targets, values, strict=True):
+                family.add_metric([target.target], value)
+            yield family
+
+
+class ProcessText:
+    """Writes the per-process series itself, and keeps the text of those that have not changed.
+
+    prometheus_client needs about 10 microseconds a series, which at 30,000 series a scrape would
+    be most of the daemon's CPU. A test holds this text equal to what that library writes.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[object, _Lines] = {}
+
+    def render(self, processes: list[TargetStatus]) -> Iterator[bytes]:
+        kept, self._kept = self._kept, {}
+        for status in processes:
+            key = status.target, status.pid, status.labels
+            self._kept[key] = lines = kept.get(key) or _Lines(status)
+            lines.refresh(status)
+        columns = zip(*[lines.by_family for lines in self._kept.values()], strict=True)
+        for family, column in zip(FAMILIES, columns, strict=False):
+            if series := b"".join(column):
+                name = f"{PREFIX}_{family.name}"
+                yield f"# HELP {name} {family.help}\n# TYPE {name} gauge\n".encode()
+                yield series
+
+
+class _Lines:
+    __slots__ = ("_labels", "_sources", "by_family")
+
+    def __init__(self, status: TargetStatus) -> None:
+        pairs = sorted([("pid", str(status.pid)), ("target", status.target), *status.labels])
+        self._labels = [f'{name}="{_escape(value)}"' for name, value in pairs]
+        self._sources: list[object] = [None] * len(GROUPS)
+        self.by_family = [b""] * len(FAMILIES)
+
+    def refresh(self, status: TargetStatus) -> None:
+        first = 0
+        for index, (read_source, families) in enumerate(GROUPS):
+            source = read_source(status)
+            if source != self._sources[index]:
+                self._sources[index] = source
+                texts = [self._write(family, status) for family in families]
+                self.by_family[first : first + len(texts)] = texts
+            first += len(families)
+
+    def _write(self, family: Family, status: TargetStatus) -> bytes:
+        text = ""
+        for own, value in family.rows(status):
+            if value is not None:
+                labels = self._labels
+                if family.label:
+                    labels = sorted([*labels, f'{family.label}="{_escape(own)}"'])
+                text += f"{PREFIX}_{family.name}{{{','.join(labels)}}} {value}\n"
+        return text.encode()
+
+
+def _escape(value: str) -> str:
+    return value.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')

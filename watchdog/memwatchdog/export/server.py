@@ -1,0 +1,135 @@
+"""A read-only HTTP server on one thread. A slow or silent client costs a socket and no more."""
+
+import asyncio
+import errno
+import socket
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple
+
+from memwatchdog.model.errors import BadInput
+
+MAX_CLIENTS = 32
+MAX_REQUEST_BYTES = 16 * 1024
+_DEADLINE_S = 20.0
+_PIECE_BYTES = 64 * 1024
+
+
+class Response(NamedTuple):
+    body: Iterable[bytes]
+    content_type: str = "text/plain; charset=utf-8"
+    status: HTTPStatus = HTTPStatus.OK
+
+
+def _refusal(status: HTTPStatus, text: str) -> Response:
+    return Response([f"{text}\n".encode()], status=status)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address[:2], family=family)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        if number == errno.EADDRINUSE:
+            raise BadInput(
+                f"listen: {host}:{port} is already in use",
+                "Stop what listens there, or choose another port with --listen",
+            ) from None
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise BadInput(
+            f"listen: cannot listen on {host}:{port} ({reason})",
+            "Give --listen an address of this machine and a port above 1023",
+        ) from None
+
+
+class Server:
+    def __init__(
+        self,
+        listener: socket.socket,
+        routes: Mapping[str, Callable[[], Response]],
+        failed: Callable[[Exception], None],
+    ) -> None:
+        self._listener, self._routes, self._failed = listener, routes, failed
+        self._clients: dict[asyncio.Task[None], None] = {}
+
+    def start(self) -> None:
+        loop = asyncio.new_event_loop()
+        serve = lambda: loop.run_until_complete(self._accept())  # noqa: E731
+        threading.Thread(target=serve, name="http", daemon=True).start()
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._listener.setblocking(False)
+        while True:
+            try:
+                client, _ = await loop.sock_accept(self._listener)
+            except OSError:  # Out of descriptors.
+                self._evict()
+                await asyncio.sleep(0.1)
+                continue
+            if len(self._clients) >= MAX_CLIENTS:
+                self._evict()
+            task = loop.create_task(self._serve(client))
+            self._clients[task] = None
+            await asyncio.sleep(0)  # Let it be answered before a flood behind it can evict it.
+
+    def _evict(self) -> None:
+        """Drop the client that has been here longest: a scrape is over in milliseconds."""
+        if oldest := next(iter(self._clients), None):
+            del self._clients[oldest]
+            oldest.cancel()
+
+    async def _serve(self, client: socket.socket) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        deadline = loop.call_later(_DEADLINE_S, task.cancel)
+        try:
+            with client, suppress(OSError):
+                head = b""
+                while b"\n\n" not in head.replace(b"\r", b"") and len(head) <= MAX_REQUEST_BYTES:
+                    if not (more := await loop.sock_recv(client, MAX_REQUEST_BYTES)):
+                        return
+                    head += more
+                for piece in self._answer(head):
+                    await loop.sock_sendall(client, piece)
+        finally:
+            deadline.cancel()
+            self._clients.pop(task, None)
+
+    def _answer(self, head: bytes) -> list[bytes]:
+        request, *headers = head.decode("latin-1").lower().split("\n")
+        method, _, rest = request.partition(" ")
+        response = self._route(method, rest.partition(" ")[0].partition("?")[0], len(head))
+        lines = [
+            f"HTTP/1.1 {response.status.value} {response.status.phrase}",
+            f"Content-Type: {response.content_type}",
+            "X-Content-Type-Options: nosniff",
+            "Allow: GET, HEAD",
+            "Connection: close",
+        ]
+        body = list(response.body)
+        gzip = any(line.startswith("accept-encoding:") and "gzip" in line for line in headers)
+        if gzip and sum(map(len, body)) > _PIECE_BYTES:
+            deflater = zlib.compressobj(1, wbits=31)
+            body = [*map(deflater.compress, body), deflater.flush()]
+            lines.append("Content-Encoding: gzip")
+        lines += [f"Content-Length: {sum(map(len, body))}", "", ""]
+        return ["\r\n".join(lines).encode(), *filter(None, body if method != "head" else ())]
+
+    def _route(self, method: str, path: str, request_bytes: int) -> Response:
+        if request_bytes > MAX_REQUEST_BYTES:
+            return _refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
+        if method not in ("get", "head"):
+            return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "This server is read-only.")
+        if path not in self._routes:
+            return _refusal(HTTPStatus.NOT_FOUND, f"Try {', '.join(self._routes)}.")
+        try:
+            response = self._routes[path]()
+            return response._replace(body=list(response.body))
+        except Exception as error:
+            self._failed(error)
+            return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "The daemon's log has the cause.")

@@ -1,0 +1,35 @@
+"""Findings in words, the same in the log, the terminal and the webhook."""
+
+from memwatchdog.model.layout import Growth
+from memwatchdog.model.sample import Signal
+from memwatchdog.model.units import format_duration
+from memwatchdog.model.verdict import Forecast, Trend
+
+
+def describe_forecast(forecast: Forecast) -> str:
+    """Return "reaches 2 GiB (cgroup /app) in 19 h (17 h to 22 h)"."""
+    limit, latest = forecast.limit, forecast.latest_seconds
+    ends = (
+        format_duration(forecast.earliest_seconds),
+        format_duration(latest) if latest else "never",
+    )
+    ceiling = f"{limit.signal.format_amount(limit.capacity)} ({limit.source})"
+    if forecast.seconds < 1:
+        return f"has reached {ceiling}"
+    spread = f" ({ends[0]} to {ends[1]})" if ends[0] != ends[1] else ""
+    return f"reaches {ceiling} in {format_duration(forecast.seconds)}{spread}"
+
+
+def describe_trend(trend: Trend) -> str:
+    """Return "leaking 41 MiB/h", "leaking 900 threads/h" or "stable"."""
+    if trend.onset is None or not trend.slope:
+        return trend.verdict.value
+    kind = {Signal.GPU: " of GPU memory", Signal.KERNEL: " of kernel memory"}.get(trend.signal, "")
+    return f"{trend.verdict.value} {trend.signal.format_rate(trend.slope)}{kind}"
+
+
+def headline(trend: Trend, growth: Growth | None, forecast: Forecast | None) -> str:
+    """Return "leaking 41 MiB/h; heap +41 MiB (93%); reaches 2 GiB (cgroup /app) in 19 h"."""
+    where = growth.describe() if growth and (growth.region or growth.new_mappings) else None
+    when = describe_forecast(forecast) if forecast else None
+    return "; ".join(filter(None, (describe_trend(trend), where, when)))

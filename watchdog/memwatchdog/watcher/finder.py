@@ -1,0 +1,205 @@
+"""Keeps up with which processes exist and which targets they belong to."""
+
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.rules import Matcher, Target, WatchRules
+from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.matching import Candidate, examine, read_pidfile
+from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.watcher.workers import Workers
+
+Wanted = dict[tuple[str, int], tuple[Target, Candidate]]
+"""What should be watched, by target name and pid."""
+
+_YOUNG_SCANS = 2
+"""A new process is often about to exec or rename itself, so it is looked at again soon."""
+_ROUND_S = 300.0
+"""The longest that an old process waits for its turn."""
+_MIN_REVISITS = 12
+_EAGER_REVISITS = 100
+_INCUMBENT_BONUS = 1.5
+"""How much larger a process must be to push out one that is already watched."""
+
+
+class Finder:
+    """Examines new pids at once and the rest in turn, since any may exec or change its name."""
+
+    def __init__(
+        self,
+        procfs: ProcFS,
+        workers: Workers,
+        rules: WatchRules,
+        changed: Callable[[], None],
+        *,
+        own_children: bool = False,
+    ) -> None:
+        self._procfs, self._workers, self._changed = procfs, workers, changed
+        self._own_children = own_children
+        self._known: dict[int, Candidate | None] = {}
+        self._inherited: dict[tuple[int, int], frozenset[str]] = {}
+        self._pidfiles: dict[str, int | None] = {}
+        self._young: deque[set[int]] = deque(maxlen=_YOUNG_SCANS)
+        self._turns: deque[int] = deque()
+        self._unanswered: set[int] = set()
+        self._missing = False
+        self.left_out: Counter[str] = Counter()
+        self.retune(rules)
+
+    @property
+    def settled(self) -> bool:
+        """Whether every process has been examined once under the present rules."""
+        return not self._unanswered
+
+    @property
+    def denied(self) -> int:
+        return sum(1 for candidate in self._known.values() if candidate and candidate.denied)
+
+    def retune(self, rules: WatchRules) -> None:
+        self._rules = rules
+        self._by_name = {target.name: target for target in rules.targets}
+        logs_dir = rules.container_logs_dir
+        self._containers = ContainerNames(logs_dir) if logs_dir else None
+        self._inherited.clear()
+        self._unanswered = set(self._known or self._procfs.pids())
+
+    def scan(self) -> None:
+        pids = set(self._procfs.pids())
+        new, gone = pids - self._known.keys(), self._known.keys() - pids
+        for pid in gone:
+            del self._known[pid]
+        self._known.update(dict.fromkeys(new))
+        self._unanswered &= pids
+        for target in self._rules.targets:
+            if path := target.matcher.pidfile:
+                then = partial(self._take_pidfile, target.name)
+                self._workers.submit(
+                    partial(read_pidfile, path), then, key=("pidfile", target.name)
+                )
+        for pid in pids.intersection(new.union(*self._young, self._unanswered, self._next_turns())):
+            self._submit(pid)
+        self._young.append(new if len(new) < len(pids) else set())
+        if gone:
+            self._changed()
+
+    def forget(self, pid: int) -> None:
+        """It exited or ran another program: the next scan examines whatever has the pid then."""
+        self._known.pop(pid, None)
+
+    def _next_turns(self) -> list[int]:
+        if not self._turns:
+            known = self._known.items()
+            self._turns.extend(pid for pid, c in known if not (c and c.stat.is_kernel_thread))
+        looking = self._missing or not self._rules.targets or self._rules.interval_s < 1
+        share = int(len(self._known) * self._rules.interval_s / _ROUND_S)
+        count = max(share, _EAGER_REVISITS if looking else _MIN_REVISITS)
+        return [self._turns.popleft() for _ in range(min(count, len(self._turns)))]
+
+    def _submit(self, pid: int) -> None:
+        rules = self._rules
+        self._workers.submit(
+            partial(self._examine, pid, rules), partial(self._take, pid, rules), key=pid
+        )
+
+    def _examine(self, pid: int, rules: WatchRules) -> Candidate | None:
+        try:
+            return examine(self._procfs, pid, rules.targets, self._containers)
+        except CannotDo:
+            return None
+
+    def _take(self, pid: int, rules: WatchRules, found: Candidate | None) -> None:
+        if pid not in self._known or rules is not self._rules:
+            return
+        earlier, self._known[pid] = self._known[pid], found
+        awaited = pid in self._unanswered
+        self._unanswered.discard(pid)
+        if awaited or not rules.targets or _essence(found) != _essence(earlier):
+            self._changed()
+
+    def _take_pidfile(self, target: str, pid: int | None) -> None:
+        if self._pidfiles.get(target) != pid:
+            self._pidfiles[target] = pid
+            self._changed()
+
+    def wanted(self, watched: set[tuple[str, int]]) -> Wanted:
+        """Return what to watch: the largest where there are too many, but without churn."""
+        rules = self._rules
+        others = self._others()
+        wanted = self._matches(others) if rules.targets else self._all_readable(others)
+        cap = rules.max_processes if rules.targets else min(rules.largest, rules.max_processes)
+        self._missing = len({name for name, _ in wanted}) < len(rules.targets)
+
+        def weight(key: tuple[str, int]) -> float:
+            return wanted[key][1].stat.rss_pages * (_INCUMBENT_BONUS if key in watched else 1)
+
+        ranked = sorted(wanted, key=weight, reverse=True) if len(wanted) > cap else list(wanted)
+        self.left_out = Counter(name for name, _ in ranked[cap:] if rules.targets)
+        return {key: wanted[key] for key in ranked[:cap]}
+
+    def _others(self) -> dict[int, Candidate]:
+        """Every user process but us and, unless they are the point, what we started."""
+        others = {
+            pid: candidate
+            for pid, candidate in self._known.items()
+            if candidate and not candidate.stat.is_kernel_thread and pid != os.getpid()
+        }
+        self._children: defaultdict[int, list[int]] = defaultdict(list)
+        for pid, candidate in others.items():
+            self._children[candidate.stat.parent_pid].append(pid)
+        if not self._own_children and os.getpid() != 1:  # Init adopts every orphan.
+            for pid in self._descendants([os.getpid()]):
+                del others[pid]
+        return others
+
+    def _descendants(self, roots: list[int]) -> set[int]:
+        found: set[int] = set()
+        while roots:
+            roots = [c for pid in roots for c in self._children.get(pid, ()) if c not in found]
+            found.update(roots)
+        return found
+
+    def _all_readable(self, others: dict[int, Candidate]) -> Wanted:
+        return {
+            (found.name, pid): (Target(found.name, Matcher(pid=pid)), found)
+            for pid, found in others.items()
+            if not found.denied and (found.labels or not self._containers)
+        }
+
+    def _matches(self, others: dict[int, Candidate]) -> Wanted:
+        members: dict[str, list[int]] = {name: [] for name in self._by_name}
+        for pid, found in others.items():
+            for name in found.targets & members.keys():
+                if not self._by_name[name].matcher.pidfile or self._pidfiles.get(name) == pid:
+                    members[name].append(pid)
+        self._add_descendants(members, others)
+        return {
+            (name, pid): (self._by_name[name], others[pid])
+            for name, pids in members.items()
+            for pid in pids
+        }
+
+    def _add_descendants(self, members: dict[str, list[int]], others: dict[int, Candidate]) -> None:
+        """A child stays in the family when its parent dies, and when it runs another program."""
+        self._inherited = inherited = {
+            (pid, start): names
+            for (pid, start), names in self._inherited.items()
+            if pid in self._known and (pid not in others or others[pid].stat.start_ticks == start)
+        }
+        for name, pids in members.items():
+            target = self._by_name[name]
+            if not target.children:
+                continue
+            heirs = [pid for (pid, _), names in inherited.items() if name in names]
+            us = [os.getpid()] if target.matcher.pid == os.getpid() else []
+            for pid in self._descendants(pids + heirs + us).union(heirs) & others.keys():
+                key = pid, others[pid].stat.start_ticks
+                inherited[key] = inherited.get(key, frozenset()) | {name}
+                pids.append(pid)
+
+
+def _essence(found: Candidate | None) -> object:
+    """What a change of which can change who is watched, or under what name."""
+    return found and (found.stat.start_ticks, found.stat.image, found.stat.parent_pid, found[2:])
