@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     level: float
     """The fitted value at `start`."""
     slope: float
+    points: int
 
     def at(self, time: float) -> float:
         return self.level + self.slope * (time - self.start)
@@ -60,7 +61,7 @@ class _Sums:
         times, values = self.points
         _, slope, time, value = self.fit(first, last)
         level = values[-1] + value + slope * (times[first] - times[-1] - time)
-        return Piece(times[first], times[last - 1], level, slope)
+        return Piece(times[first], times[last - 1], level, slope, last - first)
 
 
 def segment(points: Points, tolerance: float) -> list[Piece]:
@@ -108,37 +109,43 @@ def _take_back_a_cut(sums: _Sums, edges: list[int]) -> None:
 def changes(pieces: list[Piece], tolerance: float) -> list[ChangePoint]:
     """Name what happens between pieces. A step and a bend at one time give one of each."""
     found = []
-    for before, after in pairwise(pieces):
+    # A piece of a few points is the riser of a step, or a spike, and has no slope worth the name.
+    for before, after in pairwise(piece for piece in pieces if piece.points > 3):
+        bend, between = after.slope - before.slope, after.start - before.end
         step = after.level - before.at(after.start)
-        bend = after.slope - before.slope
         # How far the bend carries the series from its old line, within the shorter piece.
         reach = abs(bend) * min(before.end - before.start, after.end - after.start)
         # Two lines that cross between the pieces are apart at the later one's start.
-        apart = abs(step) - abs(bend) * (after.start - before.end)
-        stepped = apart > max(tolerance, reach / 4)
+        stepped = abs(step) - abs(bend) * between > max(tolerance, reach / 4)
         if stepped:
-            found.append(ChangePoint(after.start, "level", step))
+            risers = (piece for piece in pieces if before.end < piece.start < after.start)
+            halfway = (p for p in risers if (p.at(p.end) - before.at(p.end)) / step > 0.5)
+            found.append(ChangePoint(next(halfway, after).start, "level", step))
         steeper = max(abs(before.slope), abs(after.slope))
-        if not stepped or (reach > max(tolerance, abs(step) / 4) and abs(bend) > steeper / 2):
+        if reach > max(tolerance, abs(step) / 4) and abs(bend) > steeper / 4:
             found.append(ChangePoint(after.start, "slope", bend))
     return found
 
 
-def onset(points: Points, slope: float, known_from: float, tolerance: float) -> float:
-    """Return when growth at about `slope`, which is certain from `known_from` on, began."""
+def onset(points: Points, slope: float, known_from: float, pause: float, tolerance: float) -> float:
+    """Return when growth at about `slope` began.
+
+    It is certain from `known_from` on, and is known to rest for as long as `pause`.
+    """
     pieces = segment(points, tolerance)
-    while len(pieces) > 1:
-        before, after = pieces[-2:]
-        # A piece and the step that ends it: so a stair counts as growth, like a ramp.
-        overall = (after.level - before.level) / (after.start - before.start)
-        alike = any(slope / 3 < rate < slope * 3 for rate in (overall, before.slope))
-        if after.start <= known_from and not alike:
+    first = pieces.pop()
+    for piece in reversed(pieces):
+        # Measured to where the growth is known to start, so that a stair counts like a ramp.
+        overall = (first.level - piece.level) / (first.start - piece.start)
+        alike = any(slope / 3 < rate < slope * 3 for rate in (overall, piece.slope))
+        if alike or first.start > known_from:
+            first = piece
+        elif first.start - piece.start > 2 * pause:
             break
-        pieces.pop()
-    start = pieces[-1].start
-    if pieces[-1].slope > slope / 2:
-        return start
-    # Noise hid the bend, or this is a stair's tread. Page's estimate: the growth began where the
+    if first.slope > slope / 2 or first.end - first.start < 1.5 * pause:
+        return first.start
+    start = first.start
+    # Noise hid the bend. Page's estimate: the growth began where the
     # series was furthest below a line of half its slope.
     lowest, latest = math.inf, start
     for time, value in zip(*points, strict=True):

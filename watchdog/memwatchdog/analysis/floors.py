@@ -4,6 +4,7 @@ import math
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 
@@ -18,13 +19,15 @@ class Floors:
     A bucket's time is where its lowest value lies, to the nearest `width` below.
     """
 
-    __slots__ = ("capacity", "grain", "highs", "lows", "times", "width")
+    __slots__ = ("capacity", "grain", "highs", "interval", "lows", "times", "width")
 
     def __init__(self, width: float, capacity: int) -> None:
         self.width = width
         self.capacity = capacity
         self.grain = 0.0
         """No merged bucket is wider than this share of its age."""
+        self.interval = 0.0
+        """The time between samples, of late."""
         self.times = array("d")
         self.lows = array("d")
         self.highs = array("f")  # Peaks only feed forecasts and comparisons with noise.
@@ -57,7 +60,7 @@ class Floors:
     def block_floors(self, start: float, end: float, count: int) -> Points:
         """Return the lowest point of each block that has any."""
         edges, floors = self.edges(start, end, count), Points([], [])
-        for first, last in zip(edges, edges[1:], strict=False):
+        for first, last in pairwise(edges):
             if block := self.lows[first:last]:
                 floors.values.append(low := min(block))
                 floors.times.append(self.times[first + block.index(low)])
@@ -66,6 +69,11 @@ class Floors:
     def since(self, start: float) -> Points:
         first = self.index(start)
         return Points(self.times[first:].tolist(), self.lows[first:].tolist())
+
+    def kept_since(self, start: float) -> Points:
+        """Return, for each time, what has never been given back since."""
+        times, lows = self.since(start)
+        return Points(times, list(accumulate(reversed(lows), min))[::-1])
 
     def evenly_since(self, start: float) -> Points:
         """Like `since`, in buckets of one width. In noise, wider buckets have lower floors."""

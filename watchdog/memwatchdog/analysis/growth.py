@@ -1,21 +1,22 @@
 """Whether one trailing window shows a leak. docs/detection.md gives the reason for each rule."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import sub
 from typing import NamedTuple
 
 from memwatchdog.analysis import stats
 from memwatchdog.analysis.floors import Floors, Points
 from memwatchdog.analysis.rate import troughs
+from memwatchdog.model.units import DAY
 
 BLOCKS = 5
 MIN_POINTS = 8
-STRAIGHT = 0.03
+STRAIGHT = 0.06
 """Troughs within this share of the growth of one line are not there by chance."""
 CLEAN = 8
 """Nor is growth of this many times the deepest dip."""
-SIGNIFICANT = 7.5
-"""Nor is a slope of this many standard errors. It is high because many windows are tried."""
 
 
 class Bar(NamedTuple):
@@ -33,6 +34,8 @@ class Rise(NamedTuple):
     dip: float
     pause: float
     """The longest that it went without growing."""
+    idle: float = 0.0
+    """How long ago it last grew."""
 
 
 def sustained(floors: Floors, window: float, bar: Bar) -> Rise | None:
@@ -47,23 +50,57 @@ def sustained(floors: Floors, window: float, bar: Bar) -> Rise | None:
     growth = slope * window
     if min(growth, floors.lows[-1] - levels[0]) < bar.growth:
         return None
-    unevenness = (max(residuals) - min(residuals)) / growth
-    share = growth / max(levels[-1], bar.small_size)
-    if unevenness > min(0.25, STRAIGHT + 2 * share) or _is_slowing(points, levels):
+    if not _keeps_pace([growth / BLOCKS + after - before for before, after in pairwise(residuals)]):
         return None
-    dip = floors.deepest_dip(start)
-    clean, straight = growth > CLEAN * dip, unevenness < STRAIGHT
-    pause, latest_pause = _pauses(floors.since(start), rough / 4)
-    if clean:
-        if latest_pause > 1.25 * pause + floors.width / 2:
+    kept = floors.kept_since(start)
+    unevenness = _unevenness(kept, points.times[-1], slope) / growth
+    if unevenness > 0.5 * math.sqrt(min(growth / max(levels[-1], bar.small_size), 1)):
+        return None
+    rise = Rise(window, slope, floors.deepest_dip(start), *_pauses(kept, slope / 4))
+    if growth > CLEAN * rise.dip:
+        if rise.idle > rise.pause + floors.width / 2:
             return None
-    elif window < 1.15 * bar.duration:  # The last block's floor may lie at its very start.
+        if unevenness < STRAIGHT:
+            return rise
+    elif window < 1.15 * bar.duration or not _beats_noise(floors, window, slope):
         return None
-    elif not straight and stats.trend_score(floors.evenly_since(start)) < SIGNIFICANT:
+    return None if _has_fallen_as_far(floors, window, growth) else rise
+
+
+def day_on_day(floors: Floors, bar: Bar) -> Rise | None:
+    """Return a rise beneath a daily cycle: for three days, troughs and peaks rose alike."""
+    start = floors.end - 3 * DAY
+    levels = _rising_floors(floors, start, 3, bar.growth)
+    if not levels or len(floors.times) - floors.index(start) < 3 * BLOCKS:
         return None
-    if not (clean and straight) and _has_fallen_as_far(floors, window, growth):
+    slope = (levels[-1] - levels[0]) / (2 * DAY)
+    peaks = [max(floors.highs[a:b]) for a, b in pairwise(floors.edges(start, floors.end, 3))]
+    gains = [after - before for row in (levels, peaks) for before, after in pairwise(row)]
+    growth, dip = 3 * DAY * slope, floors.deepest_dip(start)
+    if min(gains) < 0.6 * max(gains) or dip < growth / CLEAN or growth < levels[-1] / 20:
         return None
-    return Rise(window, slope, dip, pause)
+    return None if _has_fallen_as_far(floors, 5 * DAY, growth) else Rise(5 * DAY, slope, dip, 0.0)
+
+
+def _beats_noise(floors: Floors, window: float, slope: float) -> bool:
+    """The thresholds are high because many windows are tried, and loads wander."""
+    start = floors.end - window
+    # Samples miss a sawtooth's trough by a margin that can drift as steadily as a leak.
+    first = floors.index(start)
+    ranges = list(map(sub, floors.highs[first:], floors.lows[first:]))
+    if slope * window < 1.5 * stats.median(ranges) * min(floors.interval / floors.width, 1):
+        return False
+    # Beneath regular waves, the troughs lie on a line.
+    points = troughs(floors, start, 8, slope)
+    along, error, _ = stats.least_squares(points)
+    if len(points.times) == 8 and along > 18 * error:
+        return True
+    # In quick random noise, the whole series does.
+    points = floors.evenly_since(start)
+    if len(points.times) < MIN_POINTS:
+        return False
+    along, error, alike = stats.slope_in_noise(points)
+    return along > 7 * error and alike < 0.65
 
 
 def in_widening_steps(floors: Floors, bar: Bar) -> Rise | None:
@@ -89,7 +126,10 @@ def lately(floors: Floors, bar: Bar) -> float | None:
     for window in (min(floors.span, bar.duration / 3), min(floors.span, bar.duration)):
         start = floors.end - window
         levels = _rising_floors(floors, start, 3, bar.growth * window / bar.duration / 2)
-        if levels and levels[-1] - levels[0] > floors.deepest_dip(floors.end - 2 * bar.duration):
+        if not levels or floors.lows[-1] <= levels[-1]:
+            continue
+        gained, noise = levels[-1] - levels[0], floors.deepest_dip(floors.end - 2 * bar.duration)
+        if gained > max(noise, levels[0] / 200 * window / bar.duration):
             return window
     return None
 
@@ -107,22 +147,35 @@ def _rising_floors(floors: Floors, start: float, count: int, least: float) -> li
     return levels if total >= least and smallest >= 0.15 * total / (count - 1) else None
 
 
-def _is_slowing(points: Points, levels: Sequence[float]) -> bool:
+def _keeps_pace(gains: Sequence[float]) -> bool:
     """A cache fills ever more slowly. The smoother the curve, the less it takes to show that."""
-    if levels[-1] - levels[2] < (levels[2] - levels[0]) / 2:
-        return True
-    rates = stats.rates(points)
-    steadily = all(after < before for before, after in pairwise(rates))
-    return steadily and rates[-1] < 0.85 * rates[0]
+    early, late = sum(gains[:2]), sum(gains[-2:])
+    if late < 0.7 * early or gains[-1] < sum(gains) / len(gains) / 2:
+        return False
+    steadily_less = all(after < before for before, after in pairwise(gains))
+    return not steadily_less or gains[-1] > 0.85 * gains[0]
 
 
-def _pauses(points: Points, least_slope: float) -> tuple[float, float]:
-    """Return the longest wait for growth that has ended, and the one that is going on."""
-    longest, since, level = 0.0, points.times[0], points.values[0]
-    for time, value in zip(*points, strict=True):
-        if value - level > least_slope * (time - since):
-            longest, since, level = max(longest, time - since), time, value
-    return longest, points.times[-1] - since
+def _unevenness(kept: Points, until: float, slope: float) -> float:
+    """Return how far from a line the growth strays, just before each of its rises."""
+    offsets = [
+        value - slope * time
+        for time, (value, following) in zip(kept.times, pairwise(kept.values), strict=False)
+        if following > value and time <= until
+    ]
+    return max(offsets) - min(offsets) if offsets else math.inf
+
+
+def _pauses(kept: Points, least_slope: float) -> tuple[float, float]:
+    """Return the longest wait between two gains, and the wait that is going on."""
+    gains = [kept.times[0]]
+    level = kept.values[0]
+    for time, value in zip(*kept, strict=True):
+        if value - level > least_slope * (time - gains[-1]):
+            gains.append(time)
+            level = value
+    longest = max((after - before for before, after in pairwise(gains[1:])), default=0.0)
+    return longest, kept.times[-1] - gains[-1]
 
 
 def _has_fallen_as_far(floors: Floors, window: float, growth: float) -> bool:
@@ -144,16 +197,16 @@ def _has_fallen_as_far(floors: Floors, window: float, growth: float) -> bool:
 
 def _last_steps(floors: Floors, count: int, least: float) -> Points:
     """Return the time of each of the last steps that stayed, and the floor after it."""
-    times, lows = floors.times, floors.lows
+    times, lows, enough = floors.times, floors.lows, least
     steps, level, top = Points([], []), lows[-1], lows[-1]
     for index in range(len(times) - 1, 1, -1):
         # Two buckets at a time, since a step may straddle an edge.
         level = min(level, lows[index])
         size = level - min(lows[index - 2], lows[index - 1])
-        if size >= least and level > lows[index - 1] + size / 3 and level <= top:
+        if size >= enough and level > lows[index - 1] + size / 3 and level <= top:
             steps.times.insert(0, times[index])
             steps.values.insert(0, level)
             if len(steps.times) == count:
                 break
-            least, top = max(least, size / 4), level - size * 0.9
+            enough, top = max(least, size / 4), level - size * 0.9
     return steps

@@ -81,6 +81,12 @@ class Judge:
                     ):
                         yield rise
             octave, every = 2 * octave, 2 * every
+        if (
+            every >= 32
+            and bar.duration <= 3 * DAY <= longest
+            and (rise := growth.day_on_day(floors, bar))
+        ):
+            yield rise
         # A step counts once it has stayed for a few buckets.
         if len(lows) > MIN_POINTS and self._stepped_lately():
             rise = growth.in_widening_steps(floors, bar)
@@ -93,8 +99,8 @@ class Judge:
 
     def _open(self, rise: Rise) -> bool:
         floors, end = self.floors, self.floors.end
-        onset = self._onset(rise.slope, rise.window)
-        if end - onset < self.bar.duration - floors.width / 2:
+        onset = self._onset(rise.slope, rise.window, rise.pause)
+        if end - rise.idle - onset < self.bar.duration - floors.width / 2:
             return False
         pause = rise.pause if rise.dip < rise.slope * rise.window / growth.CLEAN else 0.0
         if self.bound and not self.bound.came_back and onset > self.bound.stopped:
@@ -107,10 +113,10 @@ class Judge:
         self._measure(leak)
         return True
 
-    def _onset(self, slope: float, window: float) -> float:
-        floors = self.floors
-        points = floors.since(floors.end - 6 * window)
-        return changepoints.onset(points, slope, floors.end - window * 0.6, self.bar.growth / 8)
+    def _onset(self, slope: float, window: float, pause: float = 0.0) -> float:
+        end = self.floors.end
+        kept = self.floors.kept_since(end - 6 * window)
+        return changepoints.onset(kept, slope, end - window * 0.6, pause, self.bar.growth / 8)
 
     def _follow(self, leak: Leak) -> AlertKind | None:
         floors = self.floors
@@ -163,7 +169,8 @@ class Judge:
         if self.rounds % 2 and floors.span > 2 * bar.duration and verdict is not Verdict.LEARNING:
             return
         lift = floors.lows[-1] - floors.floor(floors.end - bar.duration)
-        if lift >= bar.growth / 4 and self._describe_growing():
+        usual = self.bound and self.bound.is_usual(floors.lows[-1])
+        if lift >= bar.growth / 4 and not usual and self._describe_growing():
             return
         if floors.span + floors.width / 2 < bar.duration or self.rounds < MIN_POINTS:
             if verdict is not Verdict.LEARNING:

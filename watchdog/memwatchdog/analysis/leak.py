@@ -69,9 +69,12 @@ class Bound:
     def came_back(self) -> bool:
         return self.top - self.lowest > (self.top - self.base) / 2
 
+    def is_usual(self, level: float) -> bool:
+        return self.came_back and level < self.top + (self.top - self.lowest) / 8
+
     def shortest_window(self, level: float) -> float:
         """What rose and fell once will again: only a new height or a longer view says more."""
-        if self.came_back and level < self.top + (self.top - self.lowest) / 2:
+        if self.came_back and level < self.top + (self.top - self.lowest) * 0.75:
             return max(2 * (self.stopped - self.onset), 1.5 * DAY)
         return 0.0
 

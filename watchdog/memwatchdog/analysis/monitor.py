@@ -20,7 +20,6 @@ from memwatchdog.model.verdict import (
 )
 
 _SPARSE = (Signal.GPU, Signal.KERNEL, Signal.MAPPINGS, Signal.THREADS, Signal.DESCRIPTORS)
-_SPARSE_FIELDS = slice(Sample._fields.index("gpu_bytes"), Sample._fields.index("descriptors") + 1)
 _UNREAD = (None,) * len(_SPARSE)
 _BY_BADNESS = list(Verdict)
 _MEMORY = Signal.MEMORY
@@ -46,22 +45,23 @@ class Monitor:
         self._stale = False
 
     def observe(self, sample: Sample) -> tuple[Alert, ...]:
-        """Take in a sample, and return the alerts that it sets off. One from the past is ignored."""
+        """Return the alerts that this sample sets off. One from the past is ignored."""
         time = sample.time
-        if not time >= self._time:
+        interval = time - self._time
+        if not interval >= 0:
             return ()
         self._time = time
         alerts: tuple[Alert, ...] = ()
         if (memory := sample.memory_bytes) is not None:
             track = self._tracks.get(_MEMORY) or self._start(_MEMORY, time, memory)
-            if (kinds := track.add(time, memory)) is not None:
+            if (kinds := track.add(time, memory, interval)) is not None:
                 self._swap = sample.swap_bytes or 0
                 alerts = self._announce(track, kinds)
-        if (sparse := sample[_SPARSE_FIELDS]) != _UNREAD:
+        if (sparse := sample[7:12]) != _UNREAD:  # One comparison, for most samples.
             for signal, value in zip(_SPARSE, sparse, strict=True):
                 if value is not None:
                     track = self._tracks.get(signal) or self._start(signal, time, value)
-                    if (kinds := track.add(time, value)) is not None:
+                    if (kinds := track.add(time, value, interval)) is not None:
                         alerts += self._announce(track, kinds)
         return alerts
 

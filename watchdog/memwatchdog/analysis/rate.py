@@ -48,8 +48,14 @@ def measure(floors: Floors, start: float, block: float) -> Rate | None:
     extra = [
         v1 - v0 - slope * (t1 - t0) for (t0, v0), (t1, v1) in pairwise(zip(*points, strict=True))
     ]
-    blur = abs(slope) * floors.width / (floors.end - start)  # Times are known to a bucket.
-    return Rate(slope, max(stats.margin_of_mean(extra) / length, blur))
+    rate = Rate(slope, stats.margin_of_mean(extra) / length)
+    if rate.margin > abs(slope) / 4 and len((evenly := floors.evenly_since(start)).times) >= 16:
+        # In quick noise a dozen troughs say less than all the buckets do.
+        slope, error, alike = stats.slope_in_noise(evenly)
+        if alike < 0.65 and 2.2 * error < rate.margin:
+            rate = Rate(slope, 2.2 * error)
+    blur = abs(rate.slope) * floors.width / (floors.end - start)  # Times are known to a bucket.
+    return Rate(rate.slope, max(rate.margin, blur))
 
 
 def current(floors: Floors, onset: float, window: float, block: float) -> Rate | None:

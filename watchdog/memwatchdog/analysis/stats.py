@@ -37,15 +37,18 @@ def least_squares(points: Points) -> tuple[float, float, list[float]]:
     return slope, math.sqrt(variance / spread), residuals
 
 
-def trend_score(points: Points) -> float:
-    """Return the slope in standard errors, counting neighbours that move together as fewer."""
+def slope_in_noise(points: Points) -> tuple[float, float, float]:
+    """Return the slope, its standard error, and how alike neighbouring residuals are.
+
+    Neighbours that move together count as fewer, which widens the error.
+    """
     slope, error, residuals = least_squares(points)
     if not error:
-        return math.copysign(math.inf, slope) if slope else 0.0
-    correlation = sum(map(mul, residuals, residuals[1:])) / sum(map(mul, residuals, residuals))
+        return slope, 0.0, 0.0
+    alike = sum(map(mul, residuals, residuals[1:])) / sum(map(mul, residuals, residuals))
     # Kendall's correction: a short run that has had its trend removed looks less correlated.
-    correlation = min(max(correlation + (2 + 4 * correlation) / len(residuals), 0), 0.98)
-    return slope / error * math.sqrt((1 - correlation) / (1 + correlation))
+    alike = min(max(alike + (2 + 4 * alike) / len(residuals), 0), 0.98)
+    return slope, error * math.sqrt((1 + alike) / (1 - alike)), alike
 
 
 def student_95(freedom: int) -> float:

@@ -37,7 +37,7 @@ class Track:
         """Set from a warning about the limit until the danger has been over for a while."""
         self._open(time, value)
 
-    def add(self, time: float, value: float) -> tuple[AlertKind, ...] | None:
+    def add(self, time: float, value: float, interval: float) -> tuple[AlertKind, ...] | None:
         """Return None if nothing that can be seen from outside has changed."""
         if time < self.closes_at:
             if value < self.low:
@@ -48,6 +48,7 @@ class Track:
                 return None
             kind = None
         else:
+            self.judge.floors.interval = round(interval, 3)
             kind = self.judge.add(self.opened, self.low, self.high)
             self._open(time, value)
             quiet = self.judge.trend is self.trend and value < self.rung
