@@ -41,7 +41,7 @@ class _Case:
     commanded: bool = False
 
     def document(self, event: str) -> Document:
-        return incident_document(event, self.incident, self.folder and str(self.folder))
+        return incident_document(event, self.incident, str(self.folder) if self.folder else None)
 
 
 class Desk:

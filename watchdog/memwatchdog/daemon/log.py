@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 
 import structlog
-from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
+from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
 from memwatchdog.model.errors import MemwatchdogError
 from memwatchdog.model.text import printable
@@ -19,21 +19,21 @@ _MAX_A_MINUTE = 30
 
 
 def configure(level: str) -> None:
-    on_terminal = sys.stderr.isatty()
     console = structlog.dev.ConsoleRenderer(
         colors="NO_COLOR" not in os.environ,
         sort_keys=False,
         exception_formatter=structlog.dev.plain_traceback,  # The default prints local variables.
     )
+    renderers: list[Processor] = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
+    if not sys.stderr.isatty():
+        renderers = [
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.format_exc_info,
+            _event_first,
+            structlog.processors.JSONRenderer(),
+        ]
     structlog.configure(
-        processors=[
-            _Throttle(),
-            _as_text,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S" if on_terminal else "iso", not on_terminal),
-            *([] if on_terminal else [structlog.processors.format_exc_info, _event_first]),
-            console if on_terminal else structlog.processors.JSONRenderer(),
-        ],
+        processors=[_Throttle(), _as_text, structlog.processors.add_log_level, *renderers],
         wrapper_class=structlog.make_filtering_bound_logger(_LEVELS[level]),
         logger_factory=_StandardError,
     )

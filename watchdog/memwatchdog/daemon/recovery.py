@@ -1,6 +1,7 @@
 """Rebuilds, from the history, what an earlier daemon knew of processes that still run."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 from memwatchdog.analysis.baselines import Reading
@@ -23,10 +24,8 @@ def recover(reader: HistoryReader, life: Life, rules: DetectRules) -> Recovered:
     """Replay the samples since the last snapshot or, where that cannot be read, all of them."""
     monitor, after = Monitor(rules), -math.inf
     if snapshot := reader.snapshot(life.key):
-        try:
+        with suppress(ValueError):
             monitor, after = Monitor.restore(rules, snapshot[1]), snapshot[0]
-        except ValueError:
-            pass
     last: dict[Signal, Alert] = {}
     for sample in reader.samples(life.key, after=after):
         for alert in monitor.observe(sample):

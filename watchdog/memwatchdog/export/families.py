@@ -52,7 +52,7 @@ def _region_growth(status: TargetStatus) -> Rows:
 
 def _memory_slope(status: TargetStatus) -> Rows:
     trend = status.assessment.trends.get(Signal.MEMORY)
-    return [("", trend and trend.slope)]
+    return [("", trend.slope if trend else None)]
 
 
 def _other_slopes(status: TargetStatus) -> Rows:
@@ -100,9 +100,13 @@ _VITALS = (
 )
 _LAYOUT = (
     _single(
-        "proportional_bytes", "Proportional set size.", lambda s: s.layout and s.layout.pss_bytes
+        "proportional_bytes",
+        "Proportional set size.",
+        lambda s: s.layout.pss_bytes if s.layout else None,
     ),
-    _single("mappings", "Memory mappings.", lambda s: s.layout and s.layout.total.mappings),
+    _single(
+        "mappings", "Memory mappings.", lambda s: s.layout.total.mappings if s.layout else None
+    ),
     Family("region_bytes", "region", "Resident memory by region.", _regions),
     Family("library_bytes", "library", "Resident memory of the largest libraries.", _libraries),
     Family(

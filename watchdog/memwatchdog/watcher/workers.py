@@ -119,7 +119,7 @@ class Workers:
                 key, job, then = self._waiting.popleft()
                 self._last_start = time.monotonic()
             try:
-                outcome = partial(then, job())
+                outcome: Callable[[], object] = partial(then, job())
             except Exception as error:
                 outcome = partial(self._failed, error)
             self._inbox.post(partial(self._finish, key, outcome), wake=not self._waiting)
