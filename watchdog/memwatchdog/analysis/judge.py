@@ -45,6 +45,11 @@ class Judge:
     def horizon(self) -> float:
         return max(LONGEST_WINDOW_S, 8 * self.bar.duration)
 
+    @property
+    def has_seen_enough(self) -> bool:
+        floors = self.floors
+        return self.rounds >= MIN_POINTS and floors.span + floors.width / 2 >= self.bar.duration
+
     def add(self, time: float, low: float, high: float) -> AlertKind | None:
         floors = self.floors
         if floors.lows and low != floors.lows[-1]:
@@ -172,7 +177,7 @@ class Judge:
         usual = self.bound and self.bound.is_usual(floors.lows[-1])
         if lift >= bar.growth / 4 and not usual and self._describe_growing():
             return
-        if floors.span + floors.width / 2 < bar.duration or self.rounds < MIN_POINTS:
+        if not self.has_seen_enough:
             if verdict is not Verdict.LEARNING:
                 self.trend = self._learning()
         elif not settled or self.rounds % 16 == 0:

@@ -74,6 +74,11 @@ class Monitor:
                 self._assessment = fresh
         return self._assessment
 
+    @property
+    def has_seen_enough(self) -> bool:
+        """Whether a leak could have been found by now. Growth can be seen sooner."""
+        return any(track.judge.has_seen_enough for track in self._tracks.values())
+
     def change_points(self, signal: Signal = Signal.MEMORY) -> tuple[ChangePoint, ...]:
         """Return the steps and bends in the signal's floor. Older ones are placed less exactly."""
         track = self._tracks.get(signal)

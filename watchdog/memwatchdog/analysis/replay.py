@@ -18,6 +18,8 @@ class Replayed:
     assessment: Assessment
     alerts: tuple[Alert, ...]
     change_points: tuple[ChangePoint, ...]
+    judged: bool
+    """Whether there was enough data for a leak to have been found."""
 
     def cleared(self, leak: Alert) -> Alert | None:
         """Return the alert that ended this one."""
@@ -36,9 +38,11 @@ class _Run:
         self.samples, self.start, self.end = 0, start, start
 
     def result(self, name: str) -> Replayed:
-        assessment, changes = self.monitor.assessment, self.monitor.change_points()
-        alerts = tuple(self.alerts)
-        return Replayed(name, self.samples, self.start, self.end, assessment, alerts, changes)
+        monitor = self.monitor
+        findings = monitor.assessment, tuple(self.alerts), monitor.change_points()
+        return Replayed(
+            name, self.samples, self.start, self.end, *findings, monitor.has_seen_enough
+        )
 
 
 def replay(

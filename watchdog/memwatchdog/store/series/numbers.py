@@ -1,0 +1,74 @@
+"""Amounts as spreadsheets and dashboards write them: "1.234,5", "1 024", "41.2 MiB"."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from memwatchdog.model.units import SIZE_UNITS
+
+MISSING = frozenset(["", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "undefined"])
+_AMOUNT = re.compile(
+    r"\+?([.,]?\d[\d.,'\u2019 \xa0\u202f\u2009]{0,40}?(?:e[+-]?\d{1,2})?)\s*([a-z]{0,9})"
+)
+_SPACERS = re.compile(r"['\u2019 \xa0\u202f\u2009]")
+_GROUPED = {
+    mark: re.compile(rf"\d{{1,3}}(?:\{mark}\d\d\d?)*\{mark}\d\d\d(?:[.,]\d*)?") for mark in ".,"
+}
+_LONG_NAMES = {"k": "kilo kibi", "m": "mega mebi", "g": "giga gibi", "t": "tera tebi"}
+_CELL_UNITS = SIZE_UNITS | {"bytes": 1, "byte": 1} | {p: SIZE_UNITS[f"{p}i"] for p in "kmgt"}
+# In a header, kB and MB come from ps, free, /proc or a script that divided by 1024.
+HEADER_UNITS = {"b": 1, "byte": 1, "bytes": 1} | {
+    name: SIZE_UNITS[f"{prefix}i"]
+    for prefix, words in _LONG_NAMES.items()
+    for name in (f"{prefix}b", f"{prefix}ib", f"{prefix}i", f"{prefix}bytes",
+                 *(f"{word}bytes" for word in words.split()))
+}  # fmt: skip
+
+
+def split_amount(cell: str) -> tuple[str, str] | None:
+    """Return the digits and the unit, if the cell is an amount."""
+    match = _AMOUNT.fullmatch(cell.strip().lower())
+    if not match or (match[2] and match[2] not in _CELL_UNITS):
+        return None
+    return _SPACERS.sub("", match[1]), match[2]
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """Return the mark that some cell proves to be the decimal one; "1,234" proves nothing."""
+    for digits, _ in filter(None, map(split_amount, cells)):
+        marks = re.findall("[.,]", digits)
+        if len(set(marks)) == 2:
+            return str(marks[-1])
+        if len(marks) > 1:
+            if _GROUPED[marks[0]].fullmatch(digits):
+                return other_mark(marks[0])
+        elif marks and (digits[0] == "0" or not _GROUPED[marks[0]].fullmatch(digits)):
+            return str(marks[0])
+    return None
+
+
+def other_mark(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def to_number(digits: str, decimal: str) -> float:
+    grouping = other_mark(decimal)
+    if grouping in digits and not _GROUPED[grouping].fullmatch(digits):
+        raise ValueError(f"{digits!r} is not a number with {decimal!r} as its decimal mark")
+    return float(digits.replace(grouping, "").replace(decimal, "."))
+
+
+def amount_reader(unit: int, decimal: str = ".") -> Callable[[str], int | None]:
+    """Return a function from a cell to its bytes. A unit in the cell beats `unit`."""
+
+    def read(cell: str) -> int | None:
+        if cell.isdecimal() and len(cell) < 16:
+            return int(cell) * unit
+        if cell.strip().lower() in MISSING:
+            return None
+        if parts := split_amount(cell):
+            amount = to_number(parts[0], decimal) * _CELL_UNITS.get(parts[1], unit)
+            if amount < 2**63:
+                return round(amount)
+        raise ValueError(f"{cell[:40]!r} is not an amount of memory")
+
+    return read

@@ -1,0 +1,137 @@
+"""Times as people write them, to Unix seconds. One with no zone is taken as UTC."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime, timezone
+from functools import lru_cache
+
+from memwatchdog.model.units import DAY, HOUR, MINUTE
+from memwatchdog.store.series.numbers import split_amount, to_number
+
+UNITS = {
+    name: seconds
+    for seconds, names in (
+        (1e-9, "ns"), (1e-6, "us"), (1e-3, "ms millis milliseconds"), (1.0, "s sec secs seconds"),
+        (MINUTE, "min mins minute minutes"), (HOUR, "h hr hour hours"), (DAY, "day days"),
+    )
+    for name in names.split()
+}  # fmt: skip
+_LATEST = 1e11
+_EPOCH = datetime(1970, 1, 1)
+_SPREADSHEET_EPOCH_DAYS = 25569
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CLOCK = re.compile(
+    r"(?<![\d:])(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?\s*(?:([ap])\.?m\b\.?)?"
+    r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?)?"
+)
+_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ -]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)")
+_THREE_NUMBERS = re.compile(r"(?<!\d)(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?!\d)")
+
+
+def open_date(cell: str) -> tuple[int, int, str] | None:
+    """Return the first two numbers and the mark of a date like 01/02/2024."""
+    match = _THREE_NUMBERS.search(cell[:80])
+    return (int(match[1]), int(match[3]), match[2]) if match else None
+
+
+def proven_order(cell: str) -> str | None:
+    """Return the order that this date can only be in. Nobody puts the month first with dots."""
+    first, second, mark = open_date(cell) or (0, 0, "")
+    return "dmy" if first > 12 or mark == "." else "mdy" if second > 12 else None
+
+
+def is_written_time(cell: str) -> bool:
+    """Whether it is a date or a time of day, and not a bare number."""
+    try:
+        WrittenTimes(proven_order(cell) or "dmy")(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def number_reader(first: float, unit: float | None, decimal: str) -> Callable[[str], float]:
+    """Return a reader of elapsed or Unix time. The size of Unix time tells its unit."""
+    scale = unit or next((s for s in (1.0, 1e-3, 1e-6) if first * s < _LATEST / 10), 1e-9)
+    shift = (
+        -_SPREADSHEET_EPOCH_DAYS * DAY if scale == DAY and first > _SPREADSHEET_EPOCH_DAYS else 0
+    )
+
+    def read(cell: str) -> float:
+        try:
+            number = float(cell if decimal == "." else cell.replace(".", "").replace(",", "."))
+        except ValueError:
+            parts = split_amount(cell)
+            number = to_number(parts[0], decimal) if parts and not parts[1] else _LATEST / scale
+        if not -_LATEST < (seconds := number * scale + shift) < _LATEST:
+            raise ValueError(f"{cell[:40]!r} is not a time")
+        return seconds
+
+    return read
+
+
+class WrittenTimes:
+    """Reads one column, in order: a time of day with no date rolls over at midnight."""
+
+    def __init__(self, order: str, midnight: float = 0.0) -> None:
+        self._order, self._midnight = order, midnight
+        self._last: float | None = None
+
+    def __call__(self, cell: str) -> float:
+        if cell[4:5] == "-":
+            try:
+                moment = datetime.fromisoformat(cell)
+                if moment.tzinfo:
+                    return moment.astimezone(timezone.utc).timestamp()
+                return (moment - _EPOCH).total_seconds()
+            except (ValueError, OverflowError):
+                pass  # Python 3.10 takes few spellings.
+        try:
+            return self._read(cell[:80].strip().lower())
+        except ValueError:
+            raise ValueError(f"{cell[:40]!r} is not a time") from None
+
+    def _read(self, text: str) -> float:
+        if ":" not in text and _COMPACT.fullmatch(text):
+            text = _COMPACT.sub(r"\1-\2-\3 \4:\5:\6", text)
+        clock = _CLOCK.search(text)
+        if not clock:
+            return midnight(text, self._order)
+        seconds = _seconds(*clock.groups())
+        if day := (text[: clock.start()] + " " + text[clock.end() :]).strip():
+            return midnight(day, self._order) + seconds
+        if self._last is not None:
+            self._midnight += DAY * round((self._last - seconds) / DAY)
+        self._last = seconds
+        return self._midnight + seconds
+
+
+def _seconds(
+    hour: str, minute: str, second: str | None, half: str | None, *zone: str | None
+) -> float:
+    hours = int(hour) % 12 + (12 if half == "p" else 0) if half else int(hour)
+    sign, zone_hours, zone_minutes = zone
+    ahead = (int(zone_hours or 0) * HOUR + int(zone_minutes or 0) * MINUTE) * (
+        -1 if sign == "-" else 1
+    )
+    return hours * HOUR + int(minute) * MINUTE + float((second or "0").replace(",", ".")) - ahead
+
+
+@lru_cache(maxsize=16)
+def midnight(text: str, order: str) -> float:
+    """Return the start of a date written in lower case. Raise ValueError if it is none."""
+    digits = re.findall(r"\d+", text)
+    names = [word[:3] for word in re.findall(r"[a-z]{3,}", text) if word[:3] in _MONTHS]
+    if len(digits) == 1 and len(digits[0]) == 8 and not text.isdecimal():
+        digits = [digits[0][:4], digits[0][4:6], digits[0][6:]]
+    if names and len(digits) == 2:
+        day, year = digits[::-1] if len(digits[0]) == 4 else digits
+        digits, order = [year, str(_MONTHS.index(names[0]) + 1), day], "ymd"
+    elif len(digits) != 3 or not re.search(r"\d([-/.]) ?\d+\1 ?\d|\d{8}|年", text):
+        raise ValueError(text)
+    elif len(digits[0]) == 4:
+        order = "ymd"
+    if max(map(len, digits)) > 4:
+        raise ValueError(text)
+    parts = dict(zip(order, map(int, digits), strict=True))
+    then = date(parts["y"] + (2000 if parts["y"] < 100 else 0), parts["m"], parts["d"])
+    return (then - _EPOCH.date()).days * DAY
