@@ -29,7 +29,7 @@ def status_json(status: DaemonStatus) -> Iterator[bytes]:
 def process_document(status: TargetStatus, clock_offset: float) -> Document:
     assessment, region = status.assessment, status.growing_region
     memory, worst = assessment.trends.get(Signal.MEMORY), assessment.worst
-    soonest = min(assessment.forecasts.values(), key=lambda one: one.seconds, default=None)
+    soonest = status.soonest
     return {
         "target": status.target,
         "pid": status.pid,
@@ -46,10 +46,12 @@ def process_document(status: TargetStatus, clock_offset: float) -> Document:
         "samples": status.samples,
         "slope_bytes_per_second": memory.slope if memory else None,
         "growing_region": region.value if region else None,
-        "growth": _growth(status.growth) if region and status.growth else None,
-        "forecast": _forecast(soonest) if soonest else None,
+        "growth": growth_document(status.growth) if region and status.growth else None,
+        "forecast": forecast_document(soonest) if soonest else None,
         "near_limit": assessment.near_limit,
-        "signals": {s.value: _trend(trend, clock_offset) for s, trend in assessment.trends.items()},
+        "signals": {
+            s.value: trend_document(trend, clock_offset) for s, trend in assessment.trends.items()
+        },
         "blamed": [asdict(library) for library in status.blamed],
         "incident": status.incident,
     }
@@ -70,17 +72,17 @@ def incident_document(event: str, incident: Incident, folder: str | None) -> Doc
         "cleared_at": incident.cleared_at,
         "ending": asdict(incident.ending) if incident.ending else None,
         "signal": trend.signal.value,
-        **_trend(trend, 0.0),
+        **trend_document(trend, 0.0),
         "slope_bytes_per_second": trend.slope if trend.signal.in_bytes else None,
         "growing_region": growth.region.value if growth and growth.region else None,
-        "growth": _growth(growth) if growth else None,
-        "forecast": _forecast(incident.forecast) if incident.forecast else None,
+        "growth": growth_document(growth) if growth else None,
+        "forecast": forecast_document(incident.forecast) if incident.forecast else None,
         "blamed": [asdict(library) for library in incident.blamed],
         "incident": folder,
     }
 
 
-def _trend(trend: Trend, clock_offset: float) -> Document:
+def trend_document(trend: Trend, clock_offset: float) -> Document:
     return {
         "verdict": trend.verdict.value,
         "reason": trend.reason,
@@ -91,7 +93,7 @@ def _trend(trend: Trend, clock_offset: float) -> Document:
     }
 
 
-def _growth(growth: Growth) -> Document:
+def growth_document(growth: Growth) -> Document:
     return {
         "summary": growth.describe(),
         "seconds": round(growth.seconds, 3),
@@ -100,7 +102,7 @@ def _growth(growth: Growth) -> Document:
     }
 
 
-def _forecast(forecast: Forecast) -> Document:
+def forecast_document(forecast: Forecast) -> Document:
     return {
         "signal": forecast.limit.signal.value,
         "limit": forecast.limit.source,

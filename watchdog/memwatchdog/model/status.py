@@ -6,8 +6,8 @@ from typing import NamedTuple
 from memwatchdog.model.incident import BlamedLibrary
 from memwatchdog.model.layout import Growth, Layout
 from memwatchdog.model.mapping import Region
-from memwatchdog.model.sample import Sample
-from memwatchdog.model.verdict import Assessment, Limit, Verdict
+from memwatchdog.model.sample import Sample, Signal
+from memwatchdog.model.verdict import Assessment, Forecast, Limit, Verdict
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -44,6 +44,18 @@ class TargetStatus(NamedTuple):
     def growing_region(self) -> Region | None:
         rising = self.assessment.verdict in (Verdict.GROWING, Verdict.LEAKING)
         return self.growth.region if rising and self.growth else None
+
+    @property
+    def soonest(self) -> Forecast | None:
+        return min(self.assessment.forecasts.values(), key=lambda one: one.seconds, default=None)
+
+    @property
+    def severity(self) -> tuple[int, float, int]:
+        """Larger is worse: by verdict, then by how fast memory rises, then by size."""
+        memory = self.assessment.trends.get(Signal.MEMORY)
+        rate = memory.slope if memory and memory.onset is not None else None
+        badness = list(Verdict).index(self.assessment.verdict)
+        return badness, rate or 0.0, self.sample.rss_bytes or 0
 
 
 @dataclass(frozen=True, slots=True)

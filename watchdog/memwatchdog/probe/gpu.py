@@ -77,6 +77,10 @@ class GpuReader:
                 self._reading.release()
         return self._devices
 
+    @property
+    def child_pid(self) -> int | None:
+        return self._nvml.pid
+
     def close(self) -> None:
         self._nvml.close()
 
@@ -98,6 +102,10 @@ class _NvmlChild:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
         self._retry_at = 0.0 if importlib.util.find_spec("pynvml") else float("inf")
+
+    @property
+    def pid(self) -> int | None:
+        return child.pid if (child := self._child) else None
 
     def read(self) -> list[Device]:
         if time.monotonic() < self._retry_at:

@@ -212,6 +212,7 @@ class Watcher:
             return
         subject.note_vitals(checkup.vitals)
         subject.cgroup, subject.cgroup_oom_kills = checkup.cgroup, checkup.oom_kills
+        subject.limits = checkup.limits
         subject.monitor.set_limits(checkup.limits)
 
     def _release(self, subject: Subject) -> None:
@@ -227,7 +228,9 @@ class Watcher:
                 subject.target, subject.found = target, found._replace(view=subject.found.view)
             else:
                 self._end(subject, examined=True)
-        begun = [self._begin(*wanted[key]) for key in wanted if key not in self._subjects]
+        ours = self._gpu.child_pid if self._gpu else None
+        new = [key for key in wanted if key not in self._subjects and key[1] != ours]
+        begun = [self._begin(*wanted[key]) for key in new]
         self._sample(list(filter(None, begun)), swap_moved=False)
         self._look_closer([t for t in begun if t and not t.ended], time.monotonic())
 

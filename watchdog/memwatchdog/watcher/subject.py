@@ -1,6 +1,7 @@
 """Everything that is held about one program run by one process, for one target."""
 
 import time
+from collections.abc import Sequence
 
 from memwatchdog.analysis.baselines import Reading
 from memwatchdog.analysis.monitor import Monitor
@@ -10,7 +11,7 @@ from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.rules import DetectRules, Target
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.status import TargetStatus, Vitals
-from memwatchdog.model.verdict import Alert
+from memwatchdog.model.verdict import Alert, Limit
 from memwatchdog.probe.cgroups import Cgroup
 from memwatchdog.probe.counters import CounterReader, Counters
 from memwatchdog.probe.matching import Candidate
@@ -40,6 +41,7 @@ class Subject:
 
         self.vitals = Vitals()
         self.vitals_due = 0.0
+        self.limits: Sequence[Limit] = ()
         self.cgroup: Cgroup | None = None
         self.cgroup_oom_kills: int | None = None
 

@@ -1,0 +1,103 @@
+import math
+import time
+from pathlib import Path
+
+import click
+
+from memwatchdog.analysis.policy import Streaks
+from memwatchdog.cli.common import config_option, duration, json_option, print_json
+from memwatchdog.config import load_settings
+from memwatchdog.model.errors import BadInput
+from memwatchdog.report.lives import show_lives
+from memwatchdog.store.files import writing
+from memwatchdog.store.history import Event, HistoryReader, Life
+from memwatchdog.store.series import write_series
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--pid", type=int, metavar="N", help="Only the process with this pid.")
+@click.option("--since", "since_s", type=duration, metavar="D", help="Only the last D.")
+@click.option("--export", metavar="FILE", help="Write the newest life as a series file; - prints.")
+@click.option("--state-dir", metavar="DIR", help="The daemon's state folder.")
+@config_option
+@json_option
+def command(
+    target: str | None,
+    pid: int | None,
+    since_s: float | None,
+    export: str | None,
+    state_dir: str | None,
+    config_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Each life of each target: how long, how it ended, its leaks, and which were bounded.
+
+    It reads the daemon's history, whether or not the daemon runs. The newest samples arrive there
+    every history.flush_interval.
+
+    \b
+    Example:
+      memwatchdog history inference --export inference.csv
+    """
+    folder = load_settings(config_file, {"state_dir": state_dir}).state_dir
+    after = time.time() - since_s if since_s else -math.inf
+    with HistoryReader.open(folder) as reader:
+        known = list(reader.lives())
+        lives = [
+            life
+            for life in known
+            if target in (None, life.target, life.name, str(life.pid))
+            and pid in (None, life.pid)
+            and life.last_time + life.clock_offset >= after
+        ]
+        if not lives and (target or pid or export):
+            names = ", ".join(sorted({life.target for life in known})[:20]) or "none yet"
+            raise BadInput("No process in the history fits", f"Choose among its targets: {names}")
+        if export:
+            _export(reader, _newest(lives), after, export)
+            return
+        events = {life.key: reader.events(life.key) for life in lives if life.leaked}
+    streaks = Streaks((life.target, life.died_leaking) for life in lives).counts
+    if as_json:
+        documents = [_document(life, events.get(life.key, [])) for life in lives]
+        print_json({"lives": documents, "leaking_lives": streaks})
+    else:
+        show_lives(lives, events, streaks)
+
+
+def _newest(lives: list[Life]) -> Life:
+    """Of one target's successive lives, the last. Side by side, the user has to choose."""
+    running = [life for life in lives if life.ending is None]
+    rivals = running or list({life.target: life for life in lives}.values())
+    if len({life.pid for life in rivals}) > 1:
+        choices = ", ".join(f"{life.target} ({life.pid})" for life in rivals[-10:])
+        raise BadInput(f"Several processes fit: {choices}", "Name a target, or give --pid")
+    return rivals[-1]
+
+
+def _export(reader: HistoryReader, life: Life, after: float, name: str) -> None:
+    samples = reader.samples(life.key, after=after - life.clock_offset)
+    pieces, path = write_series(samples, life.clock_offset), Path(name)
+    if name == "-" or (path.exists() and not path.is_file()):
+        with click.open_file(name, "wb") as stream:
+            stream.writelines(pieces)
+        return
+    if not path.absolute().parent.is_dir():
+        raise BadInput(f"There is no folder {path.parent}", "Create it, or export elsewhere")
+    with writing(path) as file:
+        file.writelines(pieces)
+    click.echo(f"Wrote {life.target} (pid {life.pid}) to {name}", err=True)
+
+
+def _document(life: Life, events: list[Event]) -> dict[str, object]:
+    def unix(when: float) -> float:
+        return round(when + life.clock_offset, 3)
+
+    plain = ("target", "name", "pid", "samples", "verdict", "reason", "leaked", "ending")
+    return {
+        **{key: getattr(life, key) for key in plain},
+        "first_seen": unix(life.first_time),
+        "last_seen": unix(life.last_time),
+        "events": [event._replace(time=unix(event.time))._asdict() for event in events],
+    }

@@ -1,0 +1,37 @@
+"""A soak test's outcome as JUnit XML, for CI systems."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from memwatchdog.analysis.gate import Outcome
+from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.text import printable
+
+
+def junit_xml(
+    name: str, outcome: Outcome, processes: Sequence[TargetStatus], seconds: float
+) -> bytes:
+    """One test case, named for the command and not its pids, so that CI can follow its history."""
+    counts = {
+        "tests": "1",
+        "failures": str(int(outcome.result == "leaked")),
+        "errors": str(int(outcome.result == "error")),
+        "time": f"{seconds:.3f}",
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="memwatchdog")
+    case = ElementTree.SubElement(
+        suite, "testcase", classname="memwatchdog.check", name=printable(name), time=counts["time"]
+    )
+    details = "".join(
+        f"{process.name} (pid {process.pid}): {trend.verdict.value}: {trend.reason}\n"
+        for process in processes
+        if (trend := process.assessment.worst)
+    )
+    if tag := {"leaked": "failure", "error": "error"}.get(outcome.result):
+        ElementTree.SubElement(case, tag, message=printable(outcome.message)).text = details
+    else:
+        ElementTree.SubElement(case, "system-out").text = details
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document + b"\n"
