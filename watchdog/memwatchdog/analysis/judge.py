@@ -204,21 +204,22 @@ class Judge:
 
     def _describe_stable(self) -> None:
         floors, signal = self.floors, self.signal
-        span = min(floors.span, 2 * self.bar.duration)
-        slope, margin = 0.0, 0.0
-        if floors.end - self.moved_at < span:
-            points = floors.block_floors(floors.end - span, floors.end, BLOCKS)
-            if len(rates := stats.rates(points)) >= 2:
-                slope, margin = stats.median(rates), stats.margin_of_mean(rates)
         if self.bound and floors.end - self.bound.stopped > self.horizon:
             self.bound = None
         reason = self.bound.describe(signal, floors.end) if self.bound else "no sustained growth"
-        old = self.trend
-        if old.reason == reason and old.slope_range and old.slope is not None:
-            worth_telling = max(margin, self.bar.growth / span / 16) if slope or margin else 0.0
-            if abs(slope - old.slope) <= worth_telling:
-                return
-        self.trend = Trend(signal, Verdict.STABLE, reason, slope, (slope - margin, slope + margin))
+        span, drift = min(floors.span, self.bar.duration), None
+        if floors.end - self.moved_at < span:
+            drift = rate.measure(floors, floors.end - span, span / BLOCKS)
+        # A slope that cannot be told from none is given as none, so that the text holds still.
+        if not drift or abs(drift.slope) <= max(drift.margin, self.bar.growth / span / 16):
+            self.trend = self._unless_same(Trend(signal, Verdict.STABLE, reason, 0.0))
+        elif (
+            reason != self.trend.reason or abs(drift.slope - (self.trend.slope or 0)) > drift.margin
+        ):
+            self.trend = Trend(signal, Verdict.STABLE, reason, drift.slope, drift.range)
+
+    def _unless_same(self, trend: Trend) -> Trend:
+        return self.trend if trend == self.trend else trend
 
     def _learning(self) -> Trend:
         needs = f"{format_duration(self.bar.duration)} and {MIN_POINTS} samples"

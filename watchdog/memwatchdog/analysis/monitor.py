@@ -27,7 +27,7 @@ _MEMORY = Signal.MEMORY
 
 def rules_for_run(duration_s: float, base: DetectRules) -> DetectRules:
     """Return rules for a run of known length: a leak has time to show after a warm-up."""
-    return replace(base, min_duration_s=0.4 * duration_s)
+    return replace(base, min_duration_s=0.5 * duration_s)
 
 
 class Monitor:

@@ -1,0 +1,1 @@
+"""How well the detector tells leaks from healthy programs."""
