@@ -1,4 +1,4 @@
-"""The methods that stop the process, by name."""
+"""The methods that `dump` offers, by name."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,6 +6,9 @@ from typing import NamedTuple
 from memwatchdog.evidence.dump import core, gcore, heap
 from memwatchdog.evidence.dump.job import Dump, Estimate, Job
 from memwatchdog.model.rules import CaptureMethod
+from memwatchdog.model.units import KIB
+
+_CENSUS_BYTES = 16 * KIB
 
 
 class Dumper(NamedTuple):
@@ -14,7 +17,21 @@ class Dumper(NamedTuple):
     take: Callable[[Job], Dump]
 
 
+def _estimate_census(job: Job) -> Estimate:
+    job.procfs.require(job.key)
+    return Estimate(_CENSUS_BYTES, 0.0)
+
+
+def _take_census(job: Job) -> Dump:
+    from memwatchdog.capture.census import take_census
+
+    census = take_census(job.procfs, job.key, job.folder, lambda stage: job.progress(stage, None))
+    assert census.file
+    return Dump((census.file,), 0.0, census.summary, census)
+
+
 DUMPERS = {
+    CaptureMethod.HEAP: Dumper(_estimate_census, _take_census),
     CaptureMethod.CORE: Dumper(core.estimate, core.take),
     CaptureMethod.GCORE: Dumper(gcore.estimate, gcore.take),
     CaptureMethod.GDB: Dumper(heap.estimate, heap.take),

@@ -1,16 +1,20 @@
-"""Adds the evidence and the report to an incident that the daemon has opened."""
+"""Adds the evidence and the report to an incident that the daemon has opened.
+
+Blame, the census and the page are imported as they are needed, so that a core comes sooner.
+"""
 
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from memwatchdog.analysis.attribution import top_mappings
 from memwatchdog.capture.dumps import DUMPERS
 from memwatchdog.evidence.dump.job import Job, Refused
-from memwatchdog.model.errors import MemwatchdogError
-from memwatchdog.model.incident import Artifact, Incident
+from memwatchdog.model.errors import MemwatchdogError, ProcessGone
+from memwatchdog.model.incident import Artifact, BlamedLibrary, Incident
 from memwatchdog.model.regions import Placed, place
 from memwatchdog.model.rules import CaptureMethod
 from memwatchdog.model.text import printable
@@ -18,7 +22,8 @@ from memwatchdog.model.units import MIB
 from memwatchdog.model.verdict import AlertKind
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.probe.smaps import parse_smaps
-from memwatchdog.store import incidents
+from memwatchdog.store import findings, incidents
+from memwatchdog.store.files import writing
 
 _QUICKEST_FIRST = (
     CaptureMethod.CORE,
@@ -32,9 +37,15 @@ _QUICKEST_FIRST = (
 def complete(folder: Path) -> None:
     """Do whatever is still to do. It is safe to run again, also once the process has died."""
     procfs, incident = ProcFS(), incidents.load(folder)
+    job, methods = _job(procfs, folder, incident), remaining_methods(incident)
+    if methods and incident.trigger is AlertKind.LIMIT_NEAR:  # The page can wait; this cannot.
+        _record(folder, _run(methods.pop(0), job, incident))
+    _attempt(lambda: _note_environment(job, incident))
     _attempt(lambda: _note_mappings(folder, incident))
-    for method in remaining_methods(incident):
-        _record(folder, _run(method, _job(procfs, folder, incident)))
+    _attempt(lambda: _write_report(folder))
+    for method in methods:
+        _record(folder, _run(method, job, incident))
+        _attempt(lambda: _write_report(folder))
 
 
 def remaining_methods(incident: Incident) -> list[CaptureMethod]:
@@ -56,8 +67,10 @@ def _job(procfs: ProcFS, folder: Path, incident: Incident) -> Job:
     )
 
 
-def _run(method: CaptureMethod, job: Job) -> Artifact:
+def _run(method: CaptureMethod, job: Job, incident: Incident) -> Artifact:
     try:
+        if method is CaptureMethod.BLAME:
+            return _blame(job, incident.policy.blame_duration_s)
         dump = DUMPERS[method].take(job)
         names = tuple(path.name for path in dump.files)
         return Artifact(method, "ok", names, dump.pause_seconds, dump.detail)
@@ -68,6 +81,17 @@ def _run(method: CaptureMethod, job: Job) -> Artifact:
     except Exception as error:  # A fault of ours in one method must not cost the others.
         traceback.print_exc()
         return Artifact(method, "failed", detail=printable(f"Internal error: {error!r}"))
+
+
+def _blame(job: Job, duration_s: float) -> Artifact:
+    from memwatchdog.capture.blame import blame
+
+    found = blame(job.procfs, job.key, duration_s, lambda *_: None)
+    files = findings.write_blame(job.folder / incidents.BLAME, found)
+    blamed = tuple(BlamedLibrary(c.library, c.bytes_per_second, c.function) for c in found.culprits)
+    incidents.update(job.folder, lambda now: replace(now, blamed=blamed))
+    names = tuple(path.name for path in files)
+    return Artifact(CaptureMethod.BLAME, "ok", names, 0.0, found.summary)
 
 
 def _record(folder: Path, artifact: Artifact) -> None:
@@ -82,6 +106,24 @@ def _attempt(step: Callable[[], object]) -> None:
         print(printable(str(error)), file=sys.stderr)
     except Exception:
         traceback.print_exc()
+
+
+def _write_report(folder: Path) -> None:
+    from memwatchdog.report.page import render_page
+    from memwatchdog.report.sources import from_incident
+
+    page = render_page([from_incident(folder)])
+    with writing(folder / incidents.REPORT) as file:
+        file.write(page)
+
+
+def _note_environment(job: Job, incident: Incident) -> None:
+    from memwatchdog.evidence.environment import describe_environment
+
+    if incident.environment is None:
+        with suppress(ProcessGone):
+            environment = describe_environment(job.procfs, job.key)
+            incidents.update(job.folder, lambda now: replace(now, environment=environment))
 
 
 def _note_mappings(folder: Path, incident: Incident) -> None:

@@ -108,7 +108,9 @@ def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
     from dataclasses import replace
 
     from memwatchdog.capture.dumps import DUMPERS
+    from memwatchdog.report.census import show_census
     from memwatchdog.report.stages import showing_stages
+    from memwatchdog.report.terminal import console
 
     job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with showing_stages() as progress:
@@ -116,7 +118,11 @@ def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
     files = [str(path.absolute()) for path in dump.files]
     if as_json:
         facts = {"files": files, "pause_seconds": dump.pause_seconds, "detail": dump.detail}
-        print_json(_subject(job, method) | facts)
+        print_json((dump.census.to_json() if dump.census else {}) | _subject(job, method) | facts)
+        return
+    if dump.census:
+        show_census(console(), dump.census)
+        click.echo(f"\nWrote {printable(str(dump.files[0]))}; run this again to see what grows.")
         return
     click.echo(f"Process {job.pid} was paused for {format_duration(dump.pause_seconds)}.")
     click.echo(f"Wrote {dump.detail}:")

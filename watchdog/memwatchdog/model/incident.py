@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from memwatchdog.model.environment import Environment
 from memwatchdog.model.layout import Growth, MappingUse
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy
@@ -62,6 +63,7 @@ class Incident:
     policy: CapturePolicy = CapturePolicy()  # noqa: RUF009 (it is frozen)
     artifacts: tuple[Artifact, ...] = ()
     blamed: tuple[BlamedLibrary, ...] = ()
+    environment: Environment | None = None
     cleared_at: float | None = None
     outcome: str | None = None
     """Once cleared: "bounded: grew 500 MiB in 20 min, then flat"."""

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.units import format_duration, format_size
@@ -55,6 +56,7 @@ class Dump(NamedTuple):
     files: tuple[Path, ...]
     pause_seconds: float
     detail: str
+    census: Census | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,142 @@
+"""`memwatchdog report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from memwatchdog.cli.common import config_option, json_option, print_json, read_lines, size
+from memwatchdog.model.errors import BadInput, CannotDo
+from memwatchdog.model.text import printable
+
+if TYPE_CHECKING:
+    from memwatchdog.config import Settings
+    from memwatchdog.report.story import Story
+
+
+@click.command("report")
+@click.argument(
+    "source", required=False, type=click.Path(path_type=Path), metavar="[INCIDENT_DIR|SERIES_FILE]"
+)
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE.html",
+    help="The page to write.",
+)
+@config_option
+@click.option("--state-dir", metavar="DIR", help="The daemon's folder, for its history.")
+@click.option("--target", metavar="NAME", help="From the history, only this target or pid.")
+@click.option(
+    "--column", "columns", multiple=True, metavar="NAME", help="In a series, the memory's column."
+)
+@click.option("--limit", type=size, metavar="SIZE", help="For a series, a limit to forecast.")
+@json_option
+def command(
+    source: Path | None,
+    output: Path,
+    config_file: Path | None,
+    state_dir: str | None,
+    target: str | None,
+    columns: tuple[str, ...],
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """Write one self-contained HTML page: the verdict, the chart, the stacks, the versions.
+
+    It is made from an incident's folder, from any series file that `analyze` reads or, with no
+    argument, from the daemon's history. It holds no process memory, environment or arguments.
+
+    \b
+    Example:
+      memwatchdog report --output leak.html
+      memwatchdog report soak.csv --limit 2GiB --output leak.html
+    """
+    from memwatchdog.config import load_settings
+    from memwatchdog.report import sources
+    from memwatchdog.report.headline import headline
+    from memwatchdog.report.page import render_page, worst_first
+    from memwatchdog.store.incidents import RECORD
+
+    left_out = 0
+    if source is None:
+        settings = load_settings(config_file, {"state_dir": state_dir})
+        stories, left_out = _from_history(settings, target)
+    elif output.exists() and source.exists() and output.samefile(source):
+        raise BadInput(f"The page would overwrite {source}", "Give --output another name")
+    elif source.is_dir() or source.name == RECORD:
+        stories = [sources.from_incident(source if source.is_dir() else source.parent)]
+    else:
+        stories = _from_series(source, load_settings(config_file), columns, limit)
+    page = render_page(stories, left_out)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_bytes(page)
+    verdicts = [(story, "; ".join(headline(story))) for story in worst_first(stories)]
+    if as_json:
+        processes = [
+            {"name": one.name, "pid": one.pid, "verdict": one.trend.verdict.value, "headline": text}
+            for one, text in verdicts
+        ]
+        print_json({"files": [str(output.absolute())], "processes": processes})
+        return
+    for story, text in verdicts:
+        click.echo(printable(f"{story.name}: {text}"))
+    click.echo(f"Wrote {printable(str(output))}")
+
+
+def _from_series(
+    path: Path, settings: "Settings", columns: tuple[str, ...], limit: int | None
+) -> "list[Story]":
+    from memwatchdog.model.sample import Signal
+    from memwatchdog.model.verdict import Limit
+    from memwatchdog.report import sources
+    from memwatchdog.store.series import read
+    from memwatchdog.store.series.source import Hints, Source
+
+    source = Source("standard input" if str(path) == "-" else path.name, Hints(columns))
+    lines = read_lines(path, max_bytes=read.MAX_BYTES, max_line=read.MAX_LINE)
+    limits = [Limit(Signal.MEMORY, "configured limit", limit)] if limit else []
+    rows = read.read_series(lines, source)
+    return sources.from_series(rows, source, settings.detect_rules, limits)
+
+
+def _from_history(settings: "Settings", target: str | None) -> "tuple[list[Story], int]":
+    """Return the worst lives, each with its last incident's evidence, and how many remain."""
+    from contextlib import suppress
+
+    from memwatchdog.daemon.recovery import recover
+    from memwatchdog.model.process import ProcessKey
+    from memwatchdog.model.verdict import Verdict
+    from memwatchdog.report import sources
+    from memwatchdog.report.page import MAX_STORIES
+    from memwatchdog.store import incidents
+    from memwatchdog.store.history import HistoryReader
+
+    evidence = {}
+    for record in sorted(settings.state_dir.glob(f"incidents/[!.]*/{incidents.RECORD}")):
+        with suppress(BadInput):
+            incident = incidents.load(record.parent)
+            if incident.process not in evidence or incident.methods:
+                evidence[incident.process] = (record.parent, incident)
+    stories = []
+    with HistoryReader.open(settings.state_dir) as reader:
+        lives = [
+            life
+            for life in reader.lives()
+            if target in (None, life.target, life.name, f"{life.pid}")
+        ]
+        lives.sort(key=lambda life: (list(Verdict).index(life.verdict), life.leaked))
+        for life in lives[-MAX_STORIES:]:
+            _, monitor, readings, _ = recover(reader, life, settings.detect_rules)
+            story = sources.from_life(reader, life, monitor, readings)
+            found = evidence.get(ProcessKey(life.boot_id, life.pid, life.start_ticks))
+            stories.append(sources.with_evidence(story, *found) if found else story)
+    if not stories:
+        raise CannotDo(
+            f"The history in {settings.state_dir} holds no process"
+            + (f" named {target!r}" if target else " yet"),
+            "List what it holds with `memwatchdog history`; the daemon writes it every few minutes",
+        )
+    return stories, len(lives) - len(stories)

@@ -1,0 +1,97 @@
+"""The HTML page: one file, with no script and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from memwatchdog import __version__
+from memwatchdog.model.environment import LoadedObject
+from memwatchdog.model.sample import Signal
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import format_duration, format_rate, format_size
+from memwatchdog.model.verdict import Verdict
+from memwatchdog.report.headline import SIGNAL_NAMES, headline
+from memwatchdog.report.story import Happening, Story
+from memwatchdog.report.svg import Chart, chart, describe_change
+
+MAX_STORIES = 20
+_MAX_BARS = 8
+_MAX_HAPPENINGS = 30
+
+
+class Bar(NamedTuple):
+    name: str
+    grown_bytes: int
+    percent: float
+
+
+def render_page(stories: Sequence[Story], left_out: int = 0) -> bytes:
+    """Return the page for the worst MAX_STORIES stories, worst first."""
+    shown = worst_first(stories)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("memwatchdog.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(size=format_size, rate=format_rate, duration=format_duration)
+    helpers = (headline, chart, other_charts, bars, timeline, objects, span)
+    templates.globals.update({helper.__name__: helper for helper in helpers})
+    page = templates.get_template("page.html").render(
+        stories=shown,
+        left_out=left_out + len(stories) - len(shown),
+        signal_names=SIGNAL_NAMES,
+        version=__version__,
+    )
+    return page.encode()
+
+
+def worst_first(stories: Sequence[Story]) -> list[Story]:
+    def badness(story: Story) -> tuple[int, bool, float]:
+        trend = story.trend
+        return list(Verdict).index(trend.verdict), not story.is_over, trend.slope or 0
+
+    return sorted(stories, key=badness, reverse=True)[:MAX_STORIES]
+
+
+def other_charts(story: Story) -> list[tuple[Signal, Chart]]:
+    """Memory always, and the other signals where they moved."""
+    return [
+        (signal, drawn)
+        for signal, curve in story.curves.by_signal.items()
+        if signal is not story.trend.signal
+        and (signal is Signal.MEMORY or len({value for _, value in curve.points}) > 1)
+        and (drawn := chart(story, signal))
+    ]
+
+
+def bars(story: Story, changes: Mapping[str, int]) -> list[Bar]:
+    """The largest changes either way, each with its share of all that grew."""
+    assert story.growth
+    largest = sorted(changes.items(), key=lambda change: -abs(change[1]))[:_MAX_BARS]
+    return [
+        Bar(getattr(name, "value", name), grown, 100 * story.growth.share(grown))
+        for name, grown in sorted(largest, key=lambda change: -change[1])
+    ]
+
+
+def timeline(story: Story) -> list[Happening]:
+    changes = [
+        Happening(one.time, "change", describe_change(story.trend.signal, one.kind, one.change))
+        for one in story.change_points[-_MAX_HAPPENINGS:]
+    ]
+    return sorted([*changes, *story.happenings[-_MAX_HAPPENINGS:]])
+
+
+def objects(story: Story) -> list[tuple[LoadedObject, bool]]:
+    """Each with whether it is blamed; those come first."""
+    blamed = {one.library for one in story.blamed}
+    loaded = story.environment.objects if story.environment else ()
+    return sorted(((one, one.name in blamed) for one in loaded), key=lambda pair: not pair[1])
+
+
+def span(low: str, high: str) -> str:
+    return "" if low == high else f"{low} to {high}"
