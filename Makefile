@@ -1,0 +1,26 @@
+# Each target does its own set-up, under build/. PYTHON=python3.12 chooses the interpreter.
+export PYTHON ?= python3
+
+.PHONY: demo test test-deploy bench fuzz clean
+
+demo: ## Catch a real leak, in under a minute. Needs no compiler and no root.
+	@.ci/venv build/demo .
+	@build/demo/bin/python examples/demo.py
+
+test: ## Lint, types, layers and tests, against the built wheel.
+	@.ci/test
+
+test-deploy: ## systemd, Kubernetes and arm64, in virtual machines.
+	@.ci/install-wheel guest
+	build/test/bin/pytest tests/guest
+
+bench: ## The figures of docs/performance.md.
+	@.ci/install-wheel bench
+	build/test/bin/python -m benchmarks
+
+fuzz: ## Coverage-guided fuzzing of every parser.
+	@.ci/install-wheel fuzz
+	build/test/bin/python -m tests.fuzz
+
+clean:
+	rm -rf build
