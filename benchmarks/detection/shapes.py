@@ -108,17 +108,22 @@ def healthy(rng: Random) -> dict[str, Shape]:
     when = u(0, 1800)
     return {
         "straight fill": ramp(size / 600, when, when + u(120, 780)),
-        "straight fill, sawtooth": total(ramp(size / 600, 0, u(120, 720)), teeth(rng, size / 3, u(30, 150))),
+        "straight fill, sawtooth": total(
+            ramp(size / 600, 0, u(120, 720)), teeth(rng, size / 3, u(30, 150))
+        ),
         "cache": fill(size, u(100, 1200)),
         "cache, noise": total(fill(size, u(100, 600)), walk(rng, size / 50, 20)),
         "logarithm": lambda time: size * math.log1p(time / 60) / 4,
-        "steps": total(steps(sorted(u(0, LENGTH_S) for _ in range(3)), [u(0.2, 1) * size for _ in range(3)]), creep(rng, MIB)),
+        "steps": total(
+            steps(sorted(u(0, LENGTH_S) for _ in range(3)), [u(0.2, 1) * size for _ in range(3)]),
+            creep(rng, MIB),
+        ),
         "creep": creep(rng, u(1, 6) * MIB),
         "batch": teeth(rng, size, u(100, 800), u(0.3, 0.9), 0.3),
         "wave": total(wave(size, u(200, 1500), u(0, 1)), walk(rng, size / 40, 10)),
         "quick walk": walk(rng, size / 8, u(10, 100)),
         "slow walk": walk(rng, size / 8, u(100, 600)),
-    }  # fmt: skip
+    }
 
 
 def leaking(rng: Random) -> dict[str, tuple[Shape, float, float | None]]:
@@ -136,12 +141,24 @@ def leaking(rng: Random) -> dict[str, tuple[Shape, float, float | None]]:
         "lumps": (lumps(rng, rate, u(30, 150)), 0, None),
         "bursts": (bursts(rng, rate, u(100, 300)), 0, None),
         "enlarging": (enlarging(rate, u(10, 20), u(1.3, 2)), 0, None),
-        "under a sawtooth": (total(leak, teeth(rng, grown * u(0.3, 4), u(30, 300), 1, 0.3)), 0, rate),
+        "under a sawtooth": (
+            total(leak, teeth(rng, grown * u(0.3, 4), u(30, 300), 1, 0.3)),
+            0,
+            rate,
+        ),
         "under a batch": (total(leak, teeth(rng, grown * u(1, 6), u(100, 400), 0.5, 0.3)), 0, rate),
-        "under a wave": (total(leak, wave(grown * u(0.5, 1.5), u(200, 480), u(0, 1)), walk(rng, grown / 40, 10)), 0, rate),
+        "under a wave": (
+            total(leak, wave(grown * u(0.5, 1.5), u(200, 480), u(0, 1)), walk(rng, grown / 40, 10)),
+            0,
+            rate,
+        ),
         "under a walk": (total(leak, walk(rng, grown * u(0.05, 0.15), u(10, 60))), 0, None),
-        "under tall, ragged peaks": (total(leak, teeth(rng, grown * u(2, 5), u(40, 120), 1, 0.3), walk(rng, grown / 30, 60)), 0, None),
-    }  # fmt: skip
+        "under tall, ragged peaks": (
+            total(leak, teeth(rng, grown * u(2, 5), u(40, 120), 1, 0.3), walk(rng, grown / 30, 60)),
+            0,
+            None,
+        ),
+    }
 
 
 def healthy_for_weeks(rng: Random) -> dict[str, Shape]:
@@ -159,8 +176,12 @@ def leaking_for_weeks(rng: Random) -> dict[str, Shape]:
     u, size = rng.uniform, rng.uniform(50, 300) * MIB
     leak = total(ramp(size * u(0.05, 0.3) / DAY), walk(rng, size * u(0, 0.01), 300))
     return {
-        "400 KiB an hour, in noise": total(ramp(400 * 1024 / HOUR), walk(rng, u(0.1, 1) * MIB, 120)),
+        "400 KiB an hour, in noise": total(
+            ramp(400 * 1024 / HOUR), walk(rng, u(0.1, 1) * MIB, 120)
+        ),
         "under a daily wave": total(leak, wave(size, DAY, u(0, 1))),
         "under office hours": total(ramp(size * u(0.05, 0.3) / DAY), office_hours(size, u(0, 1))),
-        "only by day": total(*(ramp(size / DAY, day * DAY, (day + 0.4) * DAY) for day in range(15))),
-    }  # fmt: skip
+        "only by day": total(
+            *(ramp(size / DAY, day * DAY, (day + 0.4) * DAY) for day in range(15))
+        ),
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memwatchdog.analysis import changepoints, growth, rate, stats
+from memwatchdog.analysis import changepoints, growth, rate
 from memwatchdog.analysis.floors import Floors
 from memwatchdog.analysis.growth import BLOCKS, MIN_POINTS, Bar, Rise
 from memwatchdog.analysis.leak import Bound, Leak

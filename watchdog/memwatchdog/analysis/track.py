@@ -35,6 +35,7 @@ class Track:
         """The value that would be the climb's next step."""
         self.near_until: float | None = None
         """Set from a warning about the limit until the danger has been over for a while."""
+        self.opened = self.closes_at = self.low = self.high = 0.0
         self._open(time, value)
 
     def add(self, time: float, value: float, interval: float) -> tuple[AlertKind, ...] | None:
@@ -85,8 +86,8 @@ class Track:
         opened = (time - judge.origin + 0.0005) // floors.width * floors.width
         if floors.times and opened < floors.end - 0.0005:  # The width has been changed.
             opened = floors.end
-        self.opened: float = opened
-        self.closes_at: float = judge.origin + opened + floors.width - 0.0005
+        self.opened = opened
+        self.closes_at = judge.origin + opened + floors.width - 0.0005
         self.low = self.high = value
 
     def _place_rung(self) -> None:
