@@ -40,7 +40,7 @@ def test_a_leak_becomes_a_core_that_holds_the_heap(leak, daemon):
     assert record(folder)["trend"]["slope"] == pytest.approx(RATE, rel=0.1)
     change = memwatchdog_json("inspect", folder / "smaps-onset.txt", folder / "smaps-now.txt")
     assert change["top_mappings"][0]["path"] == "[heap]"
-    assert not list(folder.glob(".*.partial*")) or wait_for(lambda: not list(folder.glob(".*")))
+    assert not list(folder.glob(".*"))
 
 
 def test_a_target_that_leaks_again_and_again_is_dumped_once_a_cooldown(leak, daemon):

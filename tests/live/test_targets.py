@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.support.daemon import QUICK, leaker, target
-from tests.support.tools import need, unavailable, wait_for
+from tests.support.tools import need, need_root, wait_for
 
 LONG_NAME = "inference-server-with-a-long-name"
 
@@ -92,8 +92,7 @@ def test_children_have_their_own_series_and_outlive_their_parent(leak, daemon):
 
 
 def test_a_reused_pid_is_a_new_process(daemon):
-    if os.geteuid():
-        unavailable("choosing a pid takes root")
+    need_root("choosing a pid")
     script = """
         "$@" & daemon=$!
         trap 'kill $daemon; wait $daemon; exit' TERM
@@ -143,8 +142,7 @@ def test_past_the_cap_it_says_so(leak, daemon):
 
 
 def test_an_unreadable_target_is_still_judged_and_says_so_once(start, daemon):
-    if os.geteuid():
-        unavailable("starting another user's process takes root")
+    need_root("starting another user's process")
     as_nobody = (need("setpriv"), "--reuid", "65534", "--inh-caps", "+dac_read_search")
     app = start(*as_nobody, "--ambient-caps", "+dac_read_search", leaker(), "heap", 10**6)
     watchdog = daemon(QUICK + target(pid=app.pid), prefix=("setpriv", "--bounding-set=-sys_ptrace"))

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.specimens import build
 from tests.support.tools import MEMWATCHDOG, wait_for
 
-QUICK = 'interval = "100ms"\n[detect]\nmin_duration = "5s"\n'
+QUICK = 'interval = "100ms"\ngpu = false\n[detect]\nmin_duration = "5s"\n'
 """The start of a settings file under which a leak shows in seconds."""
 RATE = 1_000_000
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -25,6 +25,11 @@ def need(program):
     return shutil.which(program) or unavailable(f"{program} is missing; `make test` installs it")
 
 
+def need_root(why):
+    if os.geteuid():
+        unavailable(f"{why} takes root")
+
+
 def public_data(name):
     """Return a file of other people's data, which may lie beside the project but never in it."""
     path = Path(os.environ.get("MEMWATCHDOG_TEST_DATA", ROOT.parent / "shared/data")) / name
@@ -59,5 +64,5 @@ def wait_for(condition, timeout=60, what=None):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result

@@ -2,7 +2,7 @@
 
 import importlib.util
 import json
-import os
+import math
 import re
 import select
 import subprocess
@@ -101,7 +101,7 @@ class _NvmlChild:
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
-        self._retry_at = 0.0 if importlib.util.find_spec("pynvml") else float("inf")
+        self._retry_at = 0.0 if importlib.util.find_spec("pynvml") else math.inf
 
     @property
     def pid(self) -> int | None:
@@ -114,35 +114,38 @@ class _NvmlChild:
             devices = json.loads(self._ask())
             return [Device(name, total, used, dict(rows)) for name, total, used, rows in devices]
         except (OSError, ValueError):
-            self.close()
-            self._retry_at = time.monotonic() + _NVML_RETRY_S
+            self._end_child()
+            self._retry_at = max(self._retry_at, time.monotonic() + _NVML_RETRY_S)
             return []
 
     def _ask(self) -> bytes:
-        if self._child is None:
-            script = Path(__file__).with_name("nvml.py")
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", script.read_text()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                cwd="/",
-            )
-        assert self._child.stdin
-        assert self._child.stdout
-        self._child.stdin.write(b"\n")
+        self._child = child = self._child or subprocess.Popen(
+            [sys.executable, "-c", Path(__file__).with_name("nvml.py").read_text()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+        )
+        assert child.stdin
+        assert child.stdout
+        child.stdin.write(b"\n")
         answers = select.poll()
-        answers.register(self._child.stdout, select.POLLIN)
+        answers.register(child.stdout, select.POLLIN)
         answer = b""
         while not answer.endswith(b"\n") and len(answer) < _MAX_BYTES:
             ready = answers.poll(_NVML_TIMEOUT_S * 1000)
-            if not ready or not (part := os.read(self._child.stdout.fileno(), _MAX_BYTES)):
+            if not ready or not (part := child.stdout.read(_MAX_BYTES)):
                 raise OSError("NVML does not answer")
             answer += part
         return answer
 
     def close(self) -> None:
+        """For any thread, also while another waits for an answer."""
+        self._retry_at = math.inf
+        self._end_child()
+
+    def _end_child(self) -> None:
         if child := self._child:
             self._child = None
             child.kill()

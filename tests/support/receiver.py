@@ -1,0 +1,36 @@
+"""A webhook's other end."""
+
+import json
+import queue
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Receiver(ThreadingHTTPServer):
+    """Answers with each of `statuses` in turn, then with 200."""
+
+    def __init__(self, statuses=()):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.statuses, self.posts, self.last_headers = iter(statuses), queue.Queue(), None
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def next(self, timeout=60):
+        return self.posts.get(timeout=timeout)
+
+    def __exit__(self, *error):
+        self.shutdown()
+        super().__exit__(*error)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.last_headers = self.headers
+        self.send_response(next(self.server.statuses, 200))
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        self.server.posts.put(json.loads(body))
+
+    def log_message(self, *_):
+        pass
