@@ -1,0 +1,85 @@
+"""A tally as JSON, with the remarks that every view of it makes."""
+
+from typing import Any
+
+from memwatchdog.model.text import printable
+from memwatchdog.triage.owners import UNKNOWN
+from memwatchdog.triage.records import LogFrame
+from memwatchdog.triage.tally import Library, Site, State, Tally
+
+
+def remarks(tally: Tally) -> list[str]:
+    notes = []
+    if tally.unrecorded_bytes:
+        notes.append(
+            f"{tally.unrecorded_bytes:,} of the lost bytes are in a summary but in no record, so "
+            "they have no library. The log was cut, or Valgrind ran without --leak-check=full."
+        )
+    if tally.without_summary:
+        notes.append("A report has no summary, so its totals are the sums of its records.")
+    if any(library.name == UNKNOWN for library in tally.libraries(State.LOST)):
+        notes.append(
+            f"{UNKNOWN} is code that the tool could not place, often a library that was unloaded. "
+            "Skip dlclose, or give Valgrind --keep-debuginfo=yes."
+        )
+    if tally.baseline and tally.baseline.tools != tally.tools:
+        notes.append("The baseline is from another tool, so few of its stacks can match.")
+    if tally.baseline and tally.baseline.unrecorded_bytes:
+        notes.append("The baseline lacks records, so a stack that looks new may not be.")
+    return notes
+
+
+def to_json(tally: Tally, max_stacks: int) -> dict[str, Any]:
+    lost, totals = tally.totals[State.LOST], tally.totals
+    document = {
+        "tools": [tool.value for tool in tally.tools],
+        "reports": tally.reports,
+        "leaked_bytes": lost.bytes,
+        "leaked_blocks": lost.blocks,
+        "unrecorded_bytes": tally.unrecorded_bytes,
+        "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(State.LOST)),
+    }
+    for state in (State.POSSIBLE, State.REACHABLE, State.SUPPRESSED):
+        document[f"{state.value}_bytes"], document[f"{state.value}_blocks"] = totals[state]
+    if tally.baseline:
+        document["baseline_leaked_bytes"] = tally.baseline.totals[State.LOST].bytes
+        document["growth_bytes"] = tally.growth_bytes
+    for key, states in (
+        ("libraries", {"leaked": State.LOST}),
+        ("not_lost", {"possibly_lost": State.POSSIBLE, "reachable": State.REACHABLE}),
+    ):
+        libraries = tally.libraries(*states.values())
+        document[key] = [_library(one, states, max_stacks) for one in libraries]
+    return document
+
+
+def _library(library: Library, states: dict[str, State], max_stacks: int) -> dict[str, Any]:
+    document: dict[str, Any] = {"library": printable(library.name)}
+    for name, state in states.items():
+        document[f"{name}_bytes"], document[f"{name}_blocks"] = library.amount(state)
+    if library.sites[0].baseline is not None:
+        document["growth_bytes"] = library.growth_bytes
+    return document | {
+        "one_time_bytes": library.one_time_bytes,
+        "functions": list(map(printable, library.entry_points)),
+        "stack_count": len(library.sites),
+        "stacks": [_stack(site) for site in library.sites[:max_stacks]],
+    }
+
+
+def _stack(site: Site) -> dict[str, Any]:
+    document = {
+        "state": site.state.value,
+        "bytes": site.amount.bytes,
+        "blocks": site.amount.blocks,
+        "function": site.owner.function and printable(site.owner.function),
+        "one_time": site.owner.once is not None,
+    }
+    if site.baseline is not None:
+        document |= {"baseline_bytes": site.baseline.bytes, "trend": site.trend}
+    return document | {"frames": list(map(_frame, site.frames))}
+
+
+def _frame(frame: LogFrame) -> dict[str, Any]:
+    fields = frame._asdict().items()
+    return {key: printable(value) if isinstance(value, str) else value for key, value in fields}
