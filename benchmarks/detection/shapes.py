@@ -44,9 +44,18 @@ def lumps(rng: Random, rate: float, wait: float) -> Shape:
     return steps(times, [rate * wait] * len(times))
 
 
-def bursts(rng: Random, rate: float, cycle: float) -> Shape:
-    starts = accumulate(rng.uniform(0.4, 1.6) * cycle for _ in range(int(2 * LENGTH_S / cycle)))
-    return total(*(ramp(4 * rate, at, at + rng.uniform(0.1, 0.4) * cycle) for at in starts))
+def bursts(rng: Random, rate: float, cycle: float, length: float = 2 * LENGTH_S) -> Shape:
+    starts = accumulate(rng.uniform(0.4, 1.6) * cycle for _ in range(int(length / cycle)))
+    times, lengths = zip(*((at, rng.uniform(0.1, 0.4) * cycle) for at in starts), strict=True)
+    before = list(accumulate(lengths, initial=0.0))
+
+    def shape(time: float) -> float:
+        last = bisect(times, time) - 1
+        return (
+            4 * rate * (before[last] + min(time - times[last], lengths[last])) if last >= 0 else 0
+        )
+
+    return shape
 
 
 def enlarging(rate: float, first: float, factor: float) -> Shape:

@@ -19,15 +19,15 @@ class Floors:
     A bucket's time is where its lowest value lies, to the nearest `width` below.
     """
 
-    __slots__ = ("capacity", "grain", "highs", "interval", "lows", "times", "width")
+    __slots__ = ("capacity", "grain", "highs", "lows", "stride", "times", "width")
 
     def __init__(self, width: float, capacity: int) -> None:
         self.width = width
         self.capacity = capacity
         self.grain = 0.0
         """No merged bucket is wider than this share of its age."""
-        self.interval = 0.0
-        """The time between samples, of late."""
+        self.stride = 0.0
+        """How far the signal goes up from one sample to the next, on average and of late."""
         self.times = array("d")
         self.lows = array("d")
         self.highs = array("f")  # Peaks only feed forecasts and comparisons with noise.

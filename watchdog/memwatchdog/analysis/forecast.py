@@ -20,7 +20,10 @@ def peak_now(floors: Floors, start: float, slope: float) -> float:
     peaks = zip(floors.times[first:], floors.highs[first:], strict=True)
     # Capped by what the floor has really gained, or a gap or a pause would count as growth.
     gained = max(0.0, floors.lows[-1] - min(floors.lows[first:]))
-    return max(high + min(slope * (last - time), gained) for time, high in peaks)
+    capped = last - gained / slope
+    return max(
+        [high + (slope * (last - time) if time > capped else gained) for time, high in peaks]
+    )
 
 
 def forecast(limit: Limit, peak: float, rate: Rate) -> Forecast:

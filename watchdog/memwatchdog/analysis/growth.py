@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from operator import sub
 from typing import NamedTuple
 
 from memwatchdog.analysis import stats
@@ -86,9 +85,7 @@ def _beats_noise(floors: Floors, window: float, slope: float) -> bool:
     """The thresholds are high because many windows are tried, and loads wander."""
     start = floors.end - window
     # Samples miss a sawtooth's trough by a margin that can drift as steadily as a leak.
-    first = floors.index(start)
-    ranges = list(map(sub, floors.highs[first:], floors.lows[first:]))
-    if slope * window < 1.5 * stats.median(ranges) * min(floors.interval / floors.width, 1):
+    if slope * window < 2.2 * floors.stride:
         return False
     # Beneath regular waves, the troughs lie on a line.
     points = troughs(floors, start, 8, slope)
@@ -137,6 +134,10 @@ def lately(floors: Floors, bar: Bar) -> float | None:
 def _rising_floors(floors: Floors, start: float, count: int, least: float) -> list[float] | None:
     """Return the blocks' floors if each is a fair share above the one before."""
     lows, levels = floors.lows, [float("inf")]
+    # Most windows fail this, at a third of the cost: the lowest point is in the first block.
+    first, second = floors.index(start), floors.index(start + (floors.end - start) / count)
+    if first == second or min(lows[first:second]) >= min(lows[second:]):
+        return None
     for last, first in pairwise(reversed(floors.edges(start, floors.end, count))):
         if first == last or (level := min(lows[first:last])) >= levels[-1]:
             return None

@@ -6,7 +6,6 @@ from memwatchdog.analysis import changepoints, growth, rate
 from memwatchdog.analysis.floors import Floors
 from memwatchdog.analysis.growth import BLOCKS, MIN_POINTS, Bar, Rise
 from memwatchdog.analysis.leak import Bound, Leak
-from memwatchdog.analysis.rate import Rate
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import DAY, format_duration
@@ -65,6 +64,12 @@ class Judge:
         still = time - self.moved_at
         if still > self.bar.duration and self.rounds % 16 and self.trend.verdict is Verdict.STABLE:
             return None  # Most processes, most of the time.
+        if (
+            self.rounds % 2
+            and self.trend.verdict is Verdict.STABLE
+            and time > 4 * self.bar.duration
+        ):
+            return None  # One that has settled can wait a bucket.
         if any(map(self._open, self._rises(self.rounds))):
             return AlertKind.LEAK
         self._describe_quiet()
@@ -162,7 +167,8 @@ class Judge:
             reason += ", and is not levelling off"
         else:
             reason += f", but not in the last {format_duration(leak.pause)}"
-        spread = Rate(leak.slope, leak.margin).range
+        # That it grows has been shown, however uneven the pace.
+        spread = max(leak.slope - leak.margin, 0.0), leak.slope + leak.margin
         onset = self.origin + leak.onset
         self.trend = Trend(
             signal, Verdict.LEAKING, reason, leak.slope, spread, onset, max(gained, 0)

@@ -47,21 +47,20 @@ class Monitor:
     def observe(self, sample: Sample) -> tuple[Alert, ...]:
         """Return the alerts that this sample sets off. One from the past is ignored."""
         time = sample.time
-        interval = time - self._time
-        if not interval >= 0:
+        if not time >= self._time:
             return ()
         self._time = time
         alerts: tuple[Alert, ...] = ()
         if (memory := sample.memory_bytes) is not None:
             track = self._tracks.get(_MEMORY) or self._start(_MEMORY, time, memory)
-            if (kinds := track.add(time, memory, interval)) is not None:
+            if (kinds := track.add(time, memory)) is not None:
                 self._swap = sample.swap_bytes or 0
                 alerts = self._announce(track, kinds)
         if (sparse := sample[7:12]) != _UNREAD:  # One comparison, for most samples.
             for signal, value in zip(_SPARSE, sparse, strict=True):
                 if value is not None:
                     track = self._tracks.get(signal) or self._start(signal, time, value)
-                    if (kinds := track.add(time, value, interval)) is not None:
+                    if (kinds := track.add(time, value)) is not None:
                         alerts += self._announce(track, kinds)
         return alerts
 

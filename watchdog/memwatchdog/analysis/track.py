@@ -20,12 +20,12 @@ def _bucket_width(signal: Signal, rules: DetectRules) -> float:
 
 class Track:
     __slots__ = (
-        "climb", "closes_at", "forecast", "high", "judge", "limit", "low", "near_until",
-        "opened", "rung", "trend",
+        "climb", "closes_at", "forecast", "high", "judge", "last", "limit", "low", "near_until",
+        "opened", "risen", "rung", "samples", "trend",
     )  # fmt: skip
 
     def __init__(self, signal: Signal, rules: DetectRules, time: float, value: float) -> None:
-        floors = Floors(_bucket_width(signal, rules), 352 if signal is Signal.MEMORY else 104)
+        floors = Floors(_bucket_width(signal, rules), 352 if signal is Signal.MEMORY else 72)
         self.judge = Judge(signal, bar_for(signal, rules), floors, time)
         self.trend = self.judge.trend
         self.limit: Limit | None = None
@@ -36,10 +36,17 @@ class Track:
         self.near_until: float | None = None
         """Set from a warning about the limit until the danger has been over for a while."""
         self.opened = self.closes_at = self.low = self.high = 0.0
+        self.last = value
+        self.risen, self.samples = 0.0, 0.0
+        """The sum of the rises between the open bucket's samples, and how many those are."""
         self._open(time, value)
 
-    def add(self, time: float, value: float, interval: float) -> tuple[AlertKind, ...] | None:
+    def add(self, time: float, value: float) -> tuple[AlertKind, ...] | None:
         """Return None if nothing that can be seen from outside has changed."""
+        if value > self.last:
+            self.risen += value - self.last
+        self.last = value
+        self.samples += 1
         if time < self.closes_at:
             if value < self.low:
                 self.low = value
@@ -49,7 +56,9 @@ class Track:
                 return None
             kind = None
         else:
-            self.judge.floors.interval = round(interval, 3)
+            floors, weight = self.judge.floors, min(self.judge.rounds + 1, 16)
+            floors.stride += (self.risen / self.samples - floors.stride) / weight
+            self.risen = self.samples = 0.0
             kind = self.judge.add(self.opened, self.low, self.high)
             self._open(time, value)
             quiet = self.judge.trend is self.trend and value < self.rung
