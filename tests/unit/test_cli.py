@@ -1,0 +1,40 @@
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+import memwatchdog
+from memwatchdog.cli import COMMANDS, main
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_an_example(command):
+    result = CliRunner().invoke(main, [command, "--help"])
+
+    assert result.exit_code == 0
+    assert f"memwatchdog {command} " in result.output.partition("Example")[2] + " "
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, memwatchdog.cli; print(*sys.modules)"
+
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    assert {"pydantic", "rich", "numpy", "psutil", "structlog"}.isdisjoint(loaded)
+
+
+def test_it_lives_beside_the_watchdog_library():
+    from watchdog.observers import Observer
+
+    assert Observer.__module__.startswith("watchdog.observers")
+
+
+def test_the_python_api_finds_a_leak():
+    monitor = memwatchdog.Monitor(memwatchdog.DetectRules())
+
+    samples = (memwatchdog.Sample(time, 10**8 + 5000 * time) for time in range(0, 3600, 5))
+    alerts = [alert for sample in samples for alert in monitor.observe(sample)]
+
+    assert [alert.kind for alert in alerts] == [memwatchdog.AlertKind.LEAK]
+    assert monitor.assessment.verdict is memwatchdog.Verdict.LEAKING

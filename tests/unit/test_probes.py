@@ -1,0 +1,201 @@
+"""The small parsers of procfs, cgroups and nvmap, on files laid out as the kernel does."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memwatchdog.model.rules import Matcher, Target
+from memwatchdog.model.sample import Sample, Signal
+from memwatchdog.model.units import GIB, MIB
+from memwatchdog.probe.bss import parse_bss_bytes
+from memwatchdog.probe.cgroups import parse_membership, parse_mounts
+from memwatchdog.probe.counters import parse_status
+from memwatchdog.probe.gpu import GpuReader, parse_nvmap
+from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.matching import examine, read_pidfile
+from memwatchdog.probe.procfs import ProcFS, parse_stat
+from memwatchdog.probe.vitals import VitalsReader
+
+STAT_FIELDS = Path("/proc/self/stat").read_bytes().rpartition(b") ")[2]
+NVMAP = "CLIENT                        PROCESS      PID        SIZE\n{}total {:>40}K\n"
+names = st.binary(max_size=15).filter(lambda name: b"\0" not in name)
+
+
+@given(names)
+def test_no_name_confuses_stat(name):
+    stat = parse_stat(b"42 (" + name + b") 1) " + STAT_FIELDS)
+
+    assert stat == parse_stat(b"42 (x) " + STAT_FIELDS)._replace(comm=os.fsdecode(name + b") 1"))
+
+
+@given(st.integers(0, 2**40), st.booleans())
+def test_status_gives_bytes_and_leaves_out_what_an_old_kernel_lacks(kib, modern):
+    text = f"Name:\tVmRSS: 1 kB\nVmSize:\t 8 kB\nVmRSS:\t{kib} kB\n" + "RssAnon:\t4 kB\n" * modern
+
+    counters = parse_status(text.encode())
+
+    assert (counters.rss_bytes, counters.swap_bytes) == (kib * 1024, None)
+    assert counters.anon_bytes == (4096 if modern else None)
+
+
+@given(st.binary(max_size=200))
+def test_junk_is_no_reading(junk):
+    assert parse_status(junk) is None
+    assert parse_stat(junk) is None
+    assert parse_bss_bytes(junk) is None
+    assert parse_mounts(junk) == {}
+    assert "memory" not in parse_membership(junk)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["trt", "my app 2", "1 2K"]), *[st.integers(1, 9)] * 2)))
+def test_nvmap_rows_are_summed_by_pid(rows):
+    lines = "".join(f"user {name:>30} {pid:>8} {kib:>10}K\n" for name, pid, kib in rows)
+
+    used = parse_nvmap(NVMAP.format(lines, 99).encode())
+
+    assert used == {p: sum(k * 1024 for _, q, k in rows if q == p) for _, p, _ in rows}
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """A proc root with process 42 in /app.slice/app.service, under cgroup v2."""
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(str(content))
+        return ProcFS(tmp_path / "proc")
+
+    write(
+        {
+            "proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\nSwapFree: 0 kB\n",
+            "proc/self/mountinfo": f"3 2 0:2 / {tmp_path}/cg rw - cgroup2 cgroup2 rw\n",
+            "proc/self/cgroup": "0::/watchdog\n",
+            "proc/sys/vm/max_map_count": 65530,
+            "proc/42/stat": f"42 (app) {STAT_FIELDS.decode()}",
+            "proc/42/status": "Name:\tapp\nVmPTE:\t1024 kB\n",
+            "proc/42/cgroup": "0::/app.slice/app.service\n",
+            "cg/app.slice/app.service/memory.max": "max",
+        }
+    )
+    return write
+
+
+def checkup(procfs, limit_bytes=None):
+    return VitalsReader(procfs, 0, None).read(42, Sample(0, anon_bytes=100 * MIB), limit_bytes)
+
+
+def test_the_nearest_limit_may_be_an_ancestors_less_its_other_members(machine):
+    cached = f"active_file {50 * MIB}\ninactive_file {150 * MIB}\n"
+    procfs = machine(
+        {
+            "cg/app.slice/app.service/memory.max": GIB,
+            "cg/app.slice/app.service/memory.current": 100 * MIB,
+            "cg/app.slice/memory.max": 2 * GIB,
+            "cg/app.slice/memory.current": 1800 * MIB,
+            "cg/app.slice/memory.stat": cached,
+        }
+    )
+
+    limit = checkup(procfs).vitals.limit
+
+    assert (limit.source, limit.capacity) == ("cgroup /app.slice", 2 * GIB)
+    assert limit.used_by_others == 1500 * MIB
+    assert checkup(procfs, 200 * MIB).vitals.limit.source == "configured limit"
+
+
+def test_without_a_cgroup_limit_it_is_the_machines(machine):
+    found = checkup(machine({}))
+
+    assert found.vitals.limit.source == "machine memory"
+    assert {limit.signal: limit.capacity for limit in found.limits}[Signal.MAPPINGS] == 65530
+
+
+def test_a_sidecar_reads_the_apps_limit_through_the_apps_root(machine):
+    inside = "proc/42/root/sys/fs/cgroup/memory"
+    procfs = machine(
+        {
+            "proc/42/cgroup": "0::/../cri-app.scope\n",
+            "cg/memory.max": 64 * MIB,
+            "cg/memory.current": MIB,
+            f"{inside}.max": 512 * MIB,
+            f"{inside}.current": 100 * MIB,
+        }
+    )
+
+    assert checkup(procfs).vitals.limit.capacity == 512 * MIB
+
+
+def test_kernel_memory_leaves_out_caches_and_page_tables(machine):
+    own = "cg/app.slice/app.service"
+    stat = f"kernel {30 * MIB}\nkernel_stack 9\nslab_reclaimable {20 * MIB}\nsock {MIB}\n"
+
+    procfs = machine({f"{own}/cgroup.procs": "42\n", f"{own}/memory.stat": stat})
+
+    assert checkup(procfs).vitals.kernel_bytes == 10 * MIB
+
+
+def test_nvmap_memory_draws_on_the_machines(machine, tmp_path):
+    procfs = machine({"clients": NVMAP.format("user  trtserver  42  1048576K\n", 1048576)})
+    reader = GpuReader(procfs.root, 0, tmp_path / "clients")
+
+    (limit,) = reader.limits(42)
+
+    assert (reader.used_bytes(42), reader.used_bytes(43)) == (GIB, None)
+    assert (limit.capacity, limit.used_by_others) == (8 * GIB, 3 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("matcher", "matches"),
+    [
+        (Matcher(systemd_unit="app"), True),
+        (Matcher(systemd_unit="app.slice"), True),
+        (Matcher(systemd_unit="ap"), False),
+        (Matcher(cgroup="/sys/fs/cgroup/app.slice/"), True),
+        (Matcher(cgroup="/*/app.*"), True),
+        (Matcher(cgroup="/app"), False),
+        (Matcher(comm="app", cmdline=re.compile("--port 80$")), True),
+        (Matcher(comm="app", pid=43), False),
+    ],
+)
+def test_matchers(machine, matcher, matches):
+    procfs = machine({"proc/42/cmdline": "\0".join(["app", "--port", "80", ""])})
+
+    assert bool(examine(procfs, 42, [Target("t", matcher)]).targets) == matches
+
+
+def test_a_container_is_named_from_its_log_link(tmp_path):
+    identity = "ab" * 32
+    (tmp_path / f"web-5d9c_shop_side-car-{identity}.log").touch()
+    names = ContainerNames(tmp_path)
+
+    labels = dict(names.labels([f"/kubepods.slice/cri-containerd-{identity}.scope"]))
+
+    assert labels == {"pod": "web-5d9c", "namespace": "shop", "container": "side-car"}
+    assert names.labels([f"/kubepods/{'cd' * 32}"]) == names.labels(["/init.scope"]) == ()
+
+
+@pytest.mark.parametrize(
+    ("content", "pid"),
+    [
+        (b"42", 42),
+        (b" 42\r\n/data\n", 42),
+        ("42\n".encode("utf-16"), 42),
+        (b"4x", None),
+        (b"", None),
+    ],
+)
+def test_pidfiles(tmp_path, content, pid):
+    (tmp_path / "pid").write_bytes(content)
+
+    assert read_pidfile(tmp_path / "pid") == pid
+
+
+def test_a_fifo_in_place_of_a_pidfile_does_not_block(tmp_path):
+    os.mkfifo(tmp_path / "pid")
+
+    assert read_pidfile(tmp_path / "pid") is None
