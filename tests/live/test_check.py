@@ -54,8 +54,8 @@ def test_the_command_inherits_standard_input_and_a_short_run_is_no_pass():
     done = memwatchdog("check", "--", "tr", "a-z", "A-Z", input="inherited\n")
 
     assert done.returncode == 3
-    assert done.stdout.startswith("INHERITED\n")
-    assert "too short" in done.stdout
+    assert done.stdout == "INHERITED\n"
+    assert "too short" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@
  *   name NAME     change the process's name
  *   exec PROGRAM  become `PROGRAM idle 0`
  *   map COUNT     make so many separate mappings
+ *   hold BYTES    replace one block with a block of this size
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -138,6 +139,12 @@ static long obey(char *line) {
         size_t length = strlen(argument);
         char *marker = kept = malloc(length);
         for (size_t i = 0; i < length; i++) marker[i] = argument[length - 1 - i];
+    } else if (!strcmp(line, "hold")) {
+        static void *block;
+        static size_t size;
+        if (block) munmap(block, size);
+        size = atol(argument);
+        block = filled(mapped(size, MAP_PRIVATE | MAP_ANONYMOUS, -1), size);
     } else if (!strcmp(line, "map")) {
         long count = atol(argument), page = sysconf(_SC_PAGESIZE);
         char *pages = mapped(count * page, MAP_PRIVATE | MAP_ANONYMOUS, -1);
