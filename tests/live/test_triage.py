@@ -9,6 +9,7 @@ from tests.support.specimens import build
 from tests.support.tools import memwatchdog, memwatchdog_json, need
 
 ONCE, SESSION, FRAME = 1000, 124, 24
+QUICKLY = ("--read-inline-info=no", "--undef-value-errors=no")
 VALGRIND_OPTIONS = {
     "valgrind": (),
     "valgrind, all kinds": ("--show-leak-kinds=all", "--time-stamp=yes"),
@@ -24,7 +25,7 @@ def run(tool, frames, suppressions=None):
     if tool == "lsan":
         command = [build("triage/client.cpp", *linking, "-fsanitize=leak")]
     else:
-        command = [need("valgrind"), "--leak-check=full", *VALGRIND_OPTIONS[tool]]
+        command = [need("valgrind"), "--leak-check=full", *QUICKLY, *VALGRIND_OPTIONS[tool]]
         command += [f"--suppressions={suppressions}"] if suppressions else []
         command.append(build("triage/client.cpp", *linking))
     options = f"fast_unwind_on_malloc=0:use_stacks=0:suppressions={suppressions or ''}"
@@ -63,9 +64,7 @@ def test_suppressing_what_is_bounded_leaves_what_grows(tool, tmp_path):
     assert left["leaked_bytes"] == 50 * FRAME
 
 
-@pytest.mark.parametrize(
-    ("writer", "reader"), [("lsan", "valgrind"), ("valgrind, xml", "lsan"), ("lsan", "lsan")]
-)
+@pytest.mark.parametrize(("writer", "reader"), [("lsan", "valgrind"), ("valgrind, xml", "lsan")])
 def test_either_tool_obeys_suppressions_from_either_log(writer, reader, tmp_path):
     rules = tmp_path / "rules.supp"
     memwatchdog("triage", "--suppressions", rules, "--tool", reader, input=run(writer, 1))

@@ -18,7 +18,11 @@ class Dumper(NamedTuple):
 
 
 def _estimate_census(job: Job) -> Estimate:
+    from memwatchdog.evidence.memory import Memory
+
     job.procfs.require(job.key)
+    if first := next(job.procfs.maps(job.pid), None):
+        Memory(job.pid).read(first.start, 1)
     return Estimate(_CENSUS_BYTES, 0.0)
 
 

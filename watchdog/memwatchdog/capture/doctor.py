@@ -1,0 +1,216 @@
+"""Finds out what works here. Captures are tried on a child of our own, never on a target."""
+
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+from memwatchdog.capture.dumps import DUMPERS
+from memwatchdog.capture.trials import Outcome, attempt, attempt_apart, own_child
+from memwatchdog.config import Settings
+from memwatchdog.evidence.dump.access import yama_scope
+from memwatchdog.evidence.dump.job import Job
+from memwatchdog.evidence.environment import l4t_release, system_name
+from memwatchdog.evidence.trace import available_method
+from memwatchdog.model.blame import Method
+from memwatchdog.model.checks import Check
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.rules import CaptureMethod, Target
+from memwatchdog.model.units import format_duration, format_size
+from memwatchdog.probe.cgroups import Cgroups, read_limit, read_oom_kills
+from memwatchdog.probe.gpu import GpuReader
+from memwatchdog.probe.matching import examine, read_pidfile
+from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.store.retention import free_bytes
+
+_NOBODY = 65534
+_MAX_PROCESSES_A_TARGET = 3
+_CENSUS_ONLY = "No tracing: only the heap census, which gives no stacks"
+
+
+def diagnose(procfs: ProcFS, settings: Settings, process: ProcessKey | None) -> Iterator[Check]:
+    targets = settings.watched_targets
+    matches = {target.name: _matching(procfs, target) for target in targets}
+    section = "This machine"
+    yield _check(section, "system", _system())
+    yield _check(section, "cgroups", _cgroups(procfs))
+    yield _check(section, "gpu", _gpu(procfs, settings))
+    yield _check(section, "state_dir", attempt(lambda: _state_dir(settings)), bool(targets))
+
+    subjects = [process] if process else [key for keys in matches.values() for key in keys]
+    users = [_user(procfs, key) for key in subjects]
+    others = [uid for uid in users or [_NOBODY] if uid != os.geteuid()]
+    needed = {method for target in targets for method in target.capture}
+    yield from _trials(procfs, settings, others[0] if others else os.geteuid(), needed)
+
+    if process:
+        yield from _process(procfs, settings, process, f"Process {process.pid}", None)
+    for target in targets:
+        section, keys = f"Target {target.name}", matches[target.name]
+        if not keys:
+            remedy = "Check its matchers, or start it; the daemon picks it up when it does"
+            yield Check(section, "match", "warning", "No process matches", remedy)
+        for key in keys[:_MAX_PROCESSES_A_TARGET]:
+            title = f"{section}, process {key.pid}" + f" (one of {len(keys)})" * (len(keys) > 1)
+            yield from _process(procfs, settings, key, title, target)
+
+
+def _check(section: str, name: str, outcome: Outcome, needed: bool = False) -> Check:
+    if outcome.works:
+        return Check(section, name, "ok", outcome.detail, outcome.remedy)
+    return Check(section, name, "failed" if needed else "warning", outcome.detail, outcome.remedy)
+
+
+def _system() -> Outcome:
+    kernel, l4t = os.uname(), l4t_release(Path("/"))
+    facts = (system_name(Path("/")), l4t and f"L4T {l4t}", f"Linux {kernel.release}")
+    return Outcome(True, ", ".join(filter(None, (*facts, kernel.machine))))
+
+
+def _cgroups(procfs: ProcFS) -> Outcome:
+    lineage = Cgroups(procfs.root).lineage("self")
+    if not lineage or not os.path.isdir(lineage[0].folder):
+        return Outcome(
+            False,
+            "No memory cgroup can be read, so forecasts use the machine's memory",
+            "Mount /sys/fs/cgroup, or give each target a limit",
+        )
+    counts = any(read_oom_kills(cgroup) is not None for cgroup in lineage)
+    return Outcome(True, f"Version {lineage[0].version}" + ", with OOM kills counted" * counts)
+
+
+def _gpu(procfs: ProcFS, settings: Settings) -> Outcome:
+    if not settings.gpu:
+        return Outcome(True, "Turned off")
+    with closing(GpuReader(procfs.root, 0)) as reader:
+        if devices := reader.devices():
+            return Outcome(True, f"Reads {', '.join(device.name for device in devices)}")
+    if os.path.exists("/dev/nvmap"):
+        remedy = "Run as root, with debugfs mounted at /sys/kernel/debug"
+        return Outcome(False, "This Jetson's nvmap table cannot be read", remedy)
+    if os.path.exists("/dev/nvidiactl"):
+        remedy = "Install memwatchdog[nvml], and check that `nvidia-smi` works"
+        return Outcome(False, "There is an NVIDIA GPU, but NVML gives nothing", remedy)
+    return Outcome(True, "No NVIDIA GPU found")
+
+
+def _state_dir(settings: Settings) -> Outcome:
+    path = settings.state_dir
+    nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
+        remedy = "Set state_dir to a folder that this user may write to"
+        return Outcome(False, f"{path} cannot be written", remedy)
+    return Outcome(True, f"{path} has {format_size(free_bytes(nearest))} to spare")
+
+
+def _trials(
+    procfs: ProcFS, settings: Settings, uid: int, needed: Collection[CaptureMethod]
+) -> Iterator[Check]:
+    with own_child(uid) as (pid, user):
+        whose = "our own user" if user == os.geteuid() else f"another user (uid {user})"
+        section, key = f"Tried on a child, as {whose}", procfs.key(pid)
+        yield _check(section, "smaps", attempt(partial(_read_smaps, procfs, key)))
+        for method in CaptureMethod:
+            trial: Callable[[], Outcome] = partial(_try_dump, procfs, settings, key, method)
+            if method is CaptureMethod.BLAME:
+                trial = partial(_try_blame, key)
+            outcome = attempt_apart(trial)
+            yield _check(
+                section, method.value, outcome, method in needed and not _degraded(outcome)
+            )
+        if (scope := yama_scope(procfs)) is not None:
+            yield Check(section, "yama", "ok", f"kernel.yama.ptrace_scope is {scope}")
+
+
+def _read_smaps(procfs: ProcFS, key: ProcessKey) -> Outcome:
+    count = sum(1 for _ in procfs.smaps(key.pid))
+    if not count:
+        raise CannotDo(f"Process {key.pid} has no memory", "Give another process")
+    return Outcome(True, f"Read {count:,} mappings")
+
+
+def _try_dump(
+    procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod
+) -> Outcome:
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="memwatchdog-doctor-")
+    except OSError:  # A hardened service may write nowhere else.
+        scratch = tempfile.TemporaryDirectory(prefix=".doctor-", dir=settings.state_dir)
+    with scratch as folder:
+        job = Job(procfs=procfs, key=key, folder=Path(folder), max_pause_s=20, compress=True)
+        dump = DUMPERS[method].take(job)
+    if method is CaptureMethod.HEAP:
+        return Outcome(True, "Counted its heap while it ran")
+    return Outcome(True, f"Wrote {dump.detail}")
+
+
+def _try_blame(key: ProcessKey) -> Outcome:
+    access = available_method(key.pid)
+    remedy = access.better and access.better.rstrip(".")
+    if access.method is Method.CENSUS:
+        return Outcome(False, _CENSUS_ONLY, remedy)
+    how = "hardware breakpoints" if access.method is Method.BREAKPOINTS else "uprobes"
+    return Outcome(True, f"Traces allocations with {how}", remedy)
+
+
+def _degraded(outcome: Outcome) -> bool:
+    return outcome.detail == _CENSUS_ONLY
+
+
+def _process(
+    procfs: ProcFS, settings: Settings, key: ProcessKey, section: str, target: Target | None
+) -> Iterator[Check]:
+    """Nothing here stops the process or arms anything in it."""
+    readable = attempt(partial(_read_smaps, procfs, key))
+    yield _check(section, "smaps", readable, needed=True)
+    yield _check(section, "limit", _limit(procfs, key, target))
+    for method in target.capture if target else CaptureMethod:
+        if method is CaptureMethod.BLAME:
+            outcome = attempt_apart(partial(_try_blame, key))
+        else:
+            outcome = attempt(partial(_dry_run, procfs, settings, key, method))
+        yield _check(section, method.value, outcome, bool(target) and not _degraded(outcome))
+
+
+def _limit(procfs: ProcFS, key: ProcessKey, target: Target | None) -> Outcome:
+    if target and target.limit_bytes:
+        return Outcome(True, f"{format_size(target.limit_bytes)}, from the settings")
+    lineage = Cgroups(procfs.root).lineage(key.pid)
+    if limits := [(one.capacity_bytes, c.name) for c in lineage if (one := read_limit(c))]:
+        capacity, name = min(limits)
+        return Outcome(True, f"{format_size(capacity)}, from cgroup {name}")
+    return Outcome(True, "The machine's memory")
+
+
+def _dry_run(procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod) -> Outcome:
+    policy = settings.capture_policy
+    job = Job(procfs=procfs, key=key, folder=settings.state_dir, max_pause_s=policy.max_pause_s)
+    estimate = DUMPERS[method].estimate(job)
+    if method is CaptureMethod.HEAP:
+        return Outcome(True, "Its memory can be read, with no pause")
+    size = format_size(estimate.size_bytes)
+    if estimate.size_bytes > policy.max_disk_bytes:
+        quota = format_size(policy.max_disk_bytes)
+        return Outcome(False, f"It needs {size}, and max_disk is {quota}", "Raise capture.max_disk")
+    job.admit(estimate)
+    return Outcome(True, f"About {size}, with a pause of {format_duration(estimate.pause_seconds)}")
+
+
+def _matching(procfs: ProcFS, target: Target) -> list[ProcessKey]:
+    pidfile = target.matcher.pidfile
+    only = (read_pidfile(pidfile) or 0) if pidfile else target.matcher.pid
+    found = []
+    for pid in procfs.pids() if only is None else [only]:
+        with suppress(CannotDo):
+            if pid != os.getpid() and examine(procfs, pid, [target]).targets:
+                found.append(procfs.key(pid))
+    return found
+
+
+def _user(procfs: ProcFS, key: ProcessKey) -> int:
+    with suppress(CannotDo):
+        return int(procfs.status(key.pid)["Uid"].split()[1])
+    return os.geteuid()
