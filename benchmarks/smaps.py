@@ -1,0 +1,34 @@
+"""Reading and parsing the smaps of a real process, beside the bare read and psutil."""
+
+from collections import deque
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measure import crowd, least_cpu_seconds, show
+from memwatchdog.analysis.attribution import summarize
+from memwatchdog.model.regions import place
+from memwatchdog.probe.procfs import ProcFS
+
+MAPPINGS = 20_000
+
+
+def survey_seconds(pid):
+    return least_cpu_seconds(lambda: summarize(place(ProcFS().smaps(pid))))
+
+
+def main():
+    with crowd(1, "many-mappings") as (process,):
+        process.ask(f"map {MAPPINGS}")
+        bare = least_cpu_seconds(Path(f"/proc/{process.pid}/smaps").read_bytes)
+        peer = least_cpu_seconds(lambda: psutil.Process(process.pid).memory_maps(grouped=False))
+        parsed = least_cpu_seconds(lambda: deque(ProcFS().smaps(process.pid), maxlen=0))
+        summed = survey_seconds(process.pid)
+    print(f"  {MAPPINGS:,} mappings: bare read {bare * 1000:.0f} ms, psutil {peer * 1000:.0f} ms")
+    for what, seconds in (("read and parsed", parsed), ("also summed by region", summed)):
+        show(f"{what} ({seconds * 1000:.0f} ms), over the bare read", seconds / bare, 2.5)
+        show(f"{what}, over psutil", seconds / peer, 0.25)
+
+
+if __name__ == "__main__":
+    main()
