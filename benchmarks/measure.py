@@ -30,13 +30,15 @@ def command_cpu_seconds(*argv):
     return usage.ru_utime + usage.ru_stime
 
 
-def least_cpu_seconds(action, rounds=7):
-    def once():
+def least_cpu_seconds(*actions, rounds=15):
+    """Return the best time of each action. They take turns, so that noise falls on all alike."""
+
+    def once(action):
         started = time.process_time()
         action()
         return time.process_time() - started
 
-    return min(once() for _ in range(rounds))
+    return list(map(min, zip(*(list(map(once, actions)) for _ in range(rounds)), strict=True)))
 
 
 def proc_field(pid, file, name):

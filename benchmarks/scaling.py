@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import command_cpu_seconds, cpu_seconds, crowd, show
-from benchmarks.smaps import survey_seconds
+from benchmarks.measure import command_cpu_seconds, cpu_seconds, crowd, least_cpu_seconds, show
+from benchmarks.smaps import survey
 from tests.support.daemon import Daemon, target
 from tests.support.tools import MEMWATCHDOG
 
@@ -26,7 +26,7 @@ def processes(count, folder):
 def mappings(count, _):
     with crowd(1, "scaled") as (process,):
         process.ask(f"map {count}")
-        return survey_seconds(process.pid)
+        return least_cpu_seconds(lambda: survey(process.pid))[0]
 
 
 def rows(count, folder):

@@ -13,17 +13,19 @@ from memwatchdog.probe.procfs import ProcFS
 MAPPINGS = 20_000
 
 
-def survey_seconds(pid):
-    return least_cpu_seconds(lambda: summarize(place(ProcFS().smaps(pid))))
+def survey(pid):
+    return summarize(place(ProcFS().smaps(pid)))
 
 
 def main():
     with crowd(1, "many-mappings") as (process,):
         process.ask(f"map {MAPPINGS}")
-        bare = least_cpu_seconds(Path(f"/proc/{process.pid}/smaps").read_bytes)
-        peer = least_cpu_seconds(lambda: psutil.Process(process.pid).memory_maps(grouped=False))
-        parsed = least_cpu_seconds(lambda: deque(ProcFS().smaps(process.pid), maxlen=0))
-        summed = survey_seconds(process.pid)
+        bare, peer, parsed, summed = least_cpu_seconds(
+            Path(f"/proc/{process.pid}/smaps").read_bytes,
+            lambda: psutil.Process(process.pid).memory_maps(grouped=False),
+            lambda: deque(ProcFS().smaps(process.pid), maxlen=0),
+            lambda: survey(process.pid),
+        )
     print(f"  {MAPPINGS:,} mappings: bare read {bare * 1000:.0f} ms, psutil {peer * 1000:.0f} ms")
     for what, seconds in (("read and parsed", parsed), ("also summed by region", summed)):
         show(f"{what} ({seconds * 1000:.0f} ms), over the bare read", seconds / bare, 2.5)

@@ -17,7 +17,8 @@ def test_every_command_has_an_example(command):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, memwatchdog.cli; print(*sys.modules)"
+    modules = ", ".join(f"memwatchdog.cli.{command}" for command in COMMANDS)
+    script = f"import sys, {modules}; print(*sys.modules)"
 
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 

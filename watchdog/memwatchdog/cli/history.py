@@ -6,9 +6,7 @@ import click
 
 from memwatchdog.analysis.policy import Streaks
 from memwatchdog.cli.common import config_option, duration, json_option, print_json
-from memwatchdog.config import load_settings
 from memwatchdog.model.errors import BadInput
-from memwatchdog.report.lives import show_lives
 from memwatchdog.store.files import writing
 from memwatchdog.store.history import Event, HistoryReader, Life
 from memwatchdog.store.series import write_series
@@ -40,6 +38,9 @@ def command(
     Example:
       memwatchdog history inference --export inference.csv
     """
+    from memwatchdog.config import load_settings
+    from memwatchdog.report.lives import show_lives
+
     folder = load_settings(config_file, {"state_dir": state_dir}).state_dir
     after = time.time() - since_s if since_s else -math.inf
     with HistoryReader.open(folder) as reader:

@@ -6,15 +6,12 @@ import click
 
 from memwatchdog.analysis.attribution import attribute, present, summarize, top_mappings
 from memwatchdog.cli.common import duration, json_option, print_json, read_lines
-from memwatchdog.export.documents import growth_document
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.layout import Growth, Layout, MappingUse
 from memwatchdog.model.regions import Placed, place
 from memwatchdog.probe import saved_smaps
 from memwatchdog.probe.bss import bss_check
-from memwatchdog.probe.lookup import find_process
 from memwatchdog.probe.procfs import ProcFS
-from memwatchdog.report.layout import show_layout
 
 _TOP = 10
 
@@ -53,6 +50,8 @@ def command(
     if as_json:
         print_json(_document(layout, growth, top, totals_only))
     else:
+        from memwatchdog.report.layout import show_layout
+
         show_layout(layout, growth, top, totals_only=totals_only)
 
 
@@ -73,6 +72,8 @@ def _read_file(name: str) -> list[Placed]:
 
 
 def _read_process(process: str, wait_s: float | None) -> list[list[Placed]]:
+    from memwatchdog.probe.lookup import find_process
+
     procfs = ProcFS()
     key = find_process(procfs, process)
     if procfs.stat(key.pid).is_kernel_thread:
@@ -94,6 +95,8 @@ def _read_process(process: str, wait_s: float | None) -> list[list[Placed]]:
 def _document(
     layout: Layout, growth: Growth | None, top: list[MappingUse], totals_only: bool
 ) -> dict[str, object]:
+    from memwatchdog.export.documents import growth_document
+
     document: dict[str, object] = {
         "mappings": layout.total.mappings,
         "rss_bytes": layout.total.rss_bytes,

@@ -1,16 +1,11 @@
 import json
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import click
 
 from memwatchdog.cli.common import config_option, json_option, print_json
-from memwatchdog.config import load_settings
-from memwatchdog.export.documents import Document
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.units import MIB
-from memwatchdog.report.status import show_status
 
 MAX_ANSWER_BYTES = 256 * MIB
 _TIMEOUT_S = 10.0
@@ -29,10 +24,12 @@ def command(url: str | None, config_file: Path | None, as_json: bool) -> None:
     """
     url = _status_url(url, config_file)
     try:
-        document: Document = json.loads(_fetch(url))
+        document = json.loads(_fetch(url))
         if as_json and isinstance(document["processes"], list):
             print_json(document)
         else:
+            from memwatchdog.report.status import show_status
+
             show_status(document)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise CannotDo(
@@ -42,6 +39,8 @@ def command(url: str | None, config_file: Path | None, as_json: bool) -> None:
 
 def _status_url(url: str | None, config_file: Path | None) -> str:
     if url is None:
+        from memwatchdog.config import load_settings
+
         listen = load_settings(config_file).listen
         everywhere = {"0.0.0.0": "127.0.0.1", "::": "::1"}
         url = str(listen._replace(host=everywhere.get(listen.host, listen.host)))
@@ -53,6 +52,9 @@ def _status_url(url: str | None, config_file: Path | None) -> str:
 
 
 def _fetch(url: str) -> bytes:
+    from http.client import HTTPException
+    from urllib.request import ProxyHandler, build_opener
+
     try:
         # The daemon is on this machine or its network, where a proxy for the web would not reach.
         with build_opener(ProxyHandler({})).open(url, timeout=_TIMEOUT_S) as response:

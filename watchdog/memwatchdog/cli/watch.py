@@ -1,37 +1,8 @@
-import os
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import click
-from rich.live import Live
-from rich.text import Text
 
-from memwatchdog.cli.common import config_option, duration, json_option, print_json, size
-from memwatchdog.config import load_settings
-from memwatchdog.export.documents import process_document
-from memwatchdog.model.errors import CannotDo
-from memwatchdog.model.phrases import headline
-from memwatchdog.model.rules import WatchRules
-from memwatchdog.model.text import printable
-from memwatchdog.model.units import MINUTE, format_duration, format_size
-from memwatchdog.model.verdict import Verdict
-from memwatchdog.probe.lookup import find_process
-from memwatchdog.probe.procfs import ProcFS
-from memwatchdog.report.live import frame
-from memwatchdog.report.summary import show_processes
-from memwatchdog.report.terminal import console
-from memwatchdog.watcher.command import Command
-from memwatchdog.watcher.sitting import Sitting
-from memwatchdog.watcher.trail import Trail
-
-_MIN_DURATION_S = MINUTE
-"""Someone is looking, so the answer comes sooner than the daemon's, and less surely."""
-_TICKS_A_LINE = 5
+from memwatchdog.cli.common import config_option, duration, json_option, size
 
 
 class _SplitAtDashes(click.Command):
@@ -74,101 +45,7 @@ def command(
     """
     if bool(argv) == bool(process):
         raise click.UsageError("Give either a pid or a name, or a command after --.")
-    rules = _rules(config_file, interval, min_duration)
-    on_screen, output = sys.stdout.isatty() and not as_json, None
-    watched: int | Command
-    if process:
-        watched = find_process(ProcFS(), process).pid
-    elif on_screen:  # A file, not a pipe, which would break under the command if we were killed.
-        descriptor, name = tempfile.mkstemp(".log", "memwatchdog-")
-        watched, output = Command(argv, descriptor, descriptor), Path(name)
-    else:
-        watched = Command(argv, sys.stderr.fileno() if as_json else None, None)
-    sitting = Sitting(rules, watched, limit)
-    with closing(sitting.ticks(duration_s)) as ticks:
-        if on_screen:
-            _show_live(sitting, ticks, rules, output)
-        else:
-            _show_lines(sitting, ticks, stderr=as_json)
-    _sum_up(sitting, output, as_json)
+    from memwatchdog.cli.watching import rules_for_watch, watch
 
-
-def _rules(config_file: Path | None, interval: float | None, lasting: float | None) -> WatchRules:
-    """Flags beat settings, and settings that were given beat this command's own defaults."""
-    settings = load_settings(config_file)
-    if "min_duration" in settings.detect.model_fields_set:
-        lasting = lasting or settings.detect.min_duration
-    if "interval" in settings.model_fields_set:
-        interval = interval or settings.interval
-    lasting = max(lasting or _MIN_DURATION_S, 1.0)
-    interval = max(interval or min(1.0, lasting / 30), 0.01)
-    return replace(
-        settings.watch_rules,
-        detect=replace(settings.detect_rules, min_duration_s=lasting),
-        interval_s=interval,
-        smaps_interval_s=max(interval, min(lasting / 20, 10.0)),
-    )
-
-
-def _ranked(trails: list[Trail]) -> list[Trail]:
-    return sorted(trails, key=lambda trail: trail.subject.status().severity, reverse=True)
-
-
-def _running(sitting: Sitting) -> list[Trail]:
-    return _ranked([trail for trail in sitting.trails if not trail.subject.ended])
-
-
-def _show_live(
-    sitting: Sitting, ticks: Iterator[None], rules: WatchRules, output: Path | None
-) -> None:
-    out = console()
-    hint = f"A leak is growth that lasts {format_duration(rules.detect.min_duration_s)}"
-    with Live(console=out, screen=True, auto_refresh=False) as live:
-        for _ in ticks:
-            if trails := _running(sitting):
-                footer = [*_last_lines(output), f"{hint} (--min-duration). Ctrl-C ends."]
-                processes = [trail.subject.status() for trail in trails]
-                live.update(frame(out, processes, trails[0].samples, footer), refresh=True)
-
-
-def _show_lines(sitting: Sitting, ticks: Iterator[None], *, stderr: bool) -> None:
-    said = None
-    for tick, _ in enumerate(ticks):
-        for trail in _running(sitting)[:1]:
-            now = trail.subject.status()
-            state = now.pid, now.assessment.verdict, now.assessment.near_limit
-            if (trend := now.assessment.worst) and (state != said or tick % _TICKS_A_LINE == 0):
-                said = state
-                finding = headline(trend, now.growth if now.growing_region else None, now.soonest)
-                resident = format_size(now.sample.rss_bytes or 0)
-                line = f"{time.strftime('%X')}  {now.name} ({now.pid})  {resident}  {finding}"
-                click.echo(line, err=stderr)
-
-
-def _last_lines(output: Path | None) -> list[str]:
-    if output is None or not output.exists():
-        return []
-    with output.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 2048, 0))
-        lines = file.read(2048).decode(errors="replace").splitlines()[-2:]
-    return [f"> {printable(Text.from_ansi(line).plain)}" for line in lines]
-
-
-def _sum_up(sitting: Sitting, output: Path | None, as_json: bool) -> None:
-    processes = [trail.subject.status() for trail in _ranked(sitting.trails)]
-    out = console(stderr=as_json)
-    if as_json:
-        offset = time.time() - time.monotonic()
-        print_json({"processes": [process_document(process, offset) for process in processes]})
-    ending = "; the OOM killer ended it" if sitting.oom_killed else "; it ended" * sitting.outlived
-    out.print(f"Watched for {format_duration(sitting.seconds)}{ending}.")
-    show_processes(processes, stderr=as_json)
-    if processes and processes[0].assessment.verdict is Verdict.LEAKING and not sitting.command:
-        out.print(f"To name the library: memwatchdog blame {processes[0].pid}")
-    if output and output.exists():
-        if output.stat().st_size:
-            out.print(f"The command's output is in {output}", soft_wrap=True)
-        else:
-            output.unlink()
-    if sitting.failure:
-        raise CannotDo(f"The command failed ({sitting.failure})", "See its output")
+    rules = rules_for_watch(config_file, interval, min_duration)
+    watch(process or argv, rules, duration_s, limit, as_json=as_json)

@@ -9,36 +9,51 @@ from memwatchdog.model.mapping import Mapping
 MAX_ENTRY_BYTES = 64 * 1024
 """A path is at most 4 KiB, four times that when escaped, and the fields take under 2 KiB."""
 
-_ENTRY_START = re.compile(r"\n(?=[0-9a-f]{1,16}-[0-9a-f]{1,16} )")
-HEADER = re.compile(
-    r"([0-9a-f]{1,16})-([0-9a-f]{1,16}) +([-r][-w][-x][-ps]) +([0-9a-f]{1,16}) +"
-    r"[0-9a-f]+:[0-9a-f]+ +([0-9]{1,20}) *([^\n]*)"
-)
+_UP_TO_LAST_ENTRY = re.compile(r".*\n(?=[0-9a-f]{1,16}-[0-9a-f]{1,16} )", re.DOTALL)
+_FROM_DASH = re.compile(r"-([0-9a-f]{1,16}) ([-r][-w][-x][-ps] [^\n]*)")
+"""A header but for its start address. Only headers hold a dash, so this is quick to search for."""
+_BACKING = re.compile(r"(....) +([0-9a-f]{1,16}) +[0-9a-f]+:[0-9a-f]+ +([0-9]{1,20}) *(.*)")
 _FIELD = re.compile(r"\n(Rss|Pss|Anonymous|Private_Dirty|Swap|LazyFree):[ \t]*([0-9]{1,20}) kB")
 _FLAGS = re.compile(r"\nVmFlags:([^\n]*)")
 
 
 def parse_smaps(chunks: Iterable[bytes]) -> Iterator[Mapping]:
     """Yield each mapping as soon as its last line has arrived. Other text is skipped."""
+    for text in _whole_entries(chunks):
+        parts = iter(_FROM_DASH.split(text))
+        start = next(parts).rpartition("\n")[2]
+        for end, backing, lines in zip(parts, parts, parts, strict=True):
+            fields, _, next_start = lines.rpartition("\n")
+            try:
+                row = (int(start, 16), int(end, 16)) + _parse_backing(backing)  # noqa: RUF005
+            except ValueError:
+                pass
+            else:
+                yield tuple.__new__(Mapping, row + _parse_fields(fields))
+            start = next_start
+
+
+def _whole_entries(chunks: Iterable[bytes]) -> Iterator[str]:
     rest = ""
     for chunk in chunks:
-        # Latin-1 cannot fail or split a character, and costs no more than a copy.
-        *entries, rest = _ENTRY_START.split(rest + chunk.decode("latin-1"))
-        yield from _parse_entries(entries)
+        rest += chunk.decode("latin-1")  # It cannot fail or split a character, and is a mere copy.
+        if whole := _UP_TO_LAST_ENTRY.match(rest):
+            yield whole[0]
+            rest = rest[whole.end() :]
         if len(rest) > 2 * MAX_ENTRY_BYTES:
-            yield from _parse_entries([rest[:MAX_ENTRY_BYTES]])
+            yield rest[:MAX_ENTRY_BYTES]
             rest = rest[-MAX_ENTRY_BYTES:]
-    yield from _parse_entries([rest])
+    yield rest + "\n"
 
 
-def _parse_entries(entries: list[str]) -> Iterator[Mapping]:
-    for entry in entries:
-        if header := HEADER.match(entry):
-            start, end, perms, offset, inode, path = header.groups()
-            if not path.isascii():
-                path = path.encode("latin-1").decode(errors="surrogateescape")
-            where = (int(start, 16), int(end, 16), perms, int(offset, 16), int(inode), path)
-            yield tuple.__new__(Mapping, where + _parse_fields(entry[header.end() :]))
+@lru_cache(maxsize=256)
+def _parse_backing(text: str) -> tuple[str, int, int, str]:
+    if not (found := _BACKING.match(text)):
+        raise ValueError(text)
+    perms, offset, inode, path = found.groups()
+    if not path.isascii():
+        path = path.encode("latin-1").decode(errors="surrogateescape")
+    return perms, int(offset, 16), int(inode), path
 
 
 @lru_cache(maxsize=256)
