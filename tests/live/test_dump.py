@@ -2,9 +2,11 @@
 
 import json
 import os
+import pty
 import re
 import stat
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,11 @@ import pytest
 from memwatchdog.evidence.dump import core, pages
 from memwatchdog.evidence.dump.job import Job
 from memwatchdog.evidence.dump.verify import Hollow, Truncated, verify_core
+from memwatchdog.evidence.environment import describe_environment
 from memwatchdog.model.units import MIB
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.dumps import ask_gdb, is_free, subject_program
-from tests.support.tools import memwatchdog, memwatchdog_json, need, unavailable
+from tests.support.tools import MEMWATCHDOG, memwatchdog, memwatchdog_json, need, unavailable
 
 KINDS = ("heap", "arena", "resident", "reserve", "protected", "shared", "data")
 
@@ -172,3 +175,31 @@ def test_a_process_in_other_mount_and_pid_namespaces(start, tmp_path):
         assert said.count(" in worker ") == 2
         assert "MARKER-HEAP" in said
     assert dump(pid, tmp_path, "--method", "gdb")[2].read_text().count(" in worker ") == 2
+    assert memwatchdog_json("dump", pid, "--method", "heap", "-o", tmp_path)["in_use_bytes"] > 0
+    objects = describe_environment(ProcFS(), ProcFS().key(pid)).objects
+    assert next(one for one in objects if one.name == "app").build_id
+
+
+def test_the_method_heap_needs_no_pause_and_says_what_grew(leak, tmp_path):
+    app = leak()
+    first = memwatchdog_json("dump", app.pid, "--method", "heap", "--output", tmp_path)
+    second = memwatchdog_json("dump", app.pid, "--method", "heap", "--output", tmp_path)
+
+    assert first["files"] == [str(tmp_path / f"heap.{app.pid}.json")]
+    assert first["pause_seconds"] == 0
+    assert second["in_use_bytes"] > first["in_use_bytes"]
+    assert 0 < second["unreachable_bytes"] <= second["in_use_bytes"]
+    assert second["growth"]
+
+
+def test_a_terminal_shows_progress(start, tmp_path):
+    subject, (ours, theirs) = start(subject_program(), 1, 0, 1), pty.openpty()
+    command = [MEMWATCHDOG, "dump", str(subject.pid), "--json", "--output", tmp_path]
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=environment) as run:
+        os.close(theirs)
+        with open(ours, "rb", 0) as terminal, suppress(OSError):  # It ends with EIO.
+            while chunk := terminal.read(4096):
+                shown += chunk
+        assert json.load(run.stdout)["files"]
+    assert b"Looking at the process" in shown

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from memwatchdog.evidence.dump import core, gcore, threads
+from memwatchdog.evidence.dump import core, gcore, heap, threads
 from memwatchdog.evidence.dump.job import Job, PauseTooLong
 from memwatchdog.probe.pauses import markers
 from memwatchdog.probe.procfs import ProcFS
@@ -102,6 +102,21 @@ def test_a_hung_gdb_is_abandoned_at_max_pause(subject, tmp_path, stuck_gdb):
     done = memwatchdog("dump", subject.pid, *options, env=stuck_gdb)
     assert done.returncode == 3
     assert "abandoned" in done.stderr
+    check_unharmed(subject, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_real_gdb_that_freezes_while_attached_is_abandoned(start, tmp_path):
+    subject, frozen = start(subject_program(), 1, 0, 2), []
+
+    def freeze_gdb(stage, done):
+        if stage.startswith("Paused") and not frozen:
+            frozen.append(int(ProcFS().status(subject.pid)["TracerPid"]))
+            assert frozen[0]
+            os.kill(frozen[0], signal.SIGSTOP)
+
+    with pytest.raises(PauseTooLong, match="abandoned"):
+        heap.take(job_for(subject, tmp_path, max_pause_s=4, progress=freeze_gdb))
     check_unharmed(subject, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
