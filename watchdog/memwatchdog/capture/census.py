@@ -1,8 +1,6 @@
 """Takes a census of a process's heap, and saves it."""
 
 import json
-import os
-import stat
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +13,11 @@ from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.frames import is_allocator_library, is_runtime
 from memwatchdog.model.process import ProcessKey
-from memwatchdog.model.units import KIB, MIB
+from memwatchdog.model.units import KIB
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store.files import writing
+from memwatchdog.store.findings import census_path, read_census
 
-_MAX_FILE_BYTES = 16 * MIB
 _OTHER_WAYS = "Use `memwatchdog blame`, which traces other allocators too, or take a core"
 
 
@@ -38,24 +36,13 @@ def take_census(
     progress(f"Walking the heap of process {key.pid}")
     census = _count(procfs, key)
     procfs.require(key)
-    file = output_dir / f"heap.{key.pid}.json"
+    file = census_path(output_dir, key.pid)
     before = read_census(earlier or file)
     growth = census.since(before) if before and before.key == key else None
     census = replace(census, growth=growth, file=file)
     with writing(file) as output:
         output.write(json.dumps(census.to_json(), indent=1).encode())
     return census
-
-
-def read_census(file: Path) -> Census | None:
-    """Return None where the file is missing or holds anything else."""
-    try:
-        with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as source:
-            if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
-                return None
-            return replace(Census.from_json(json.loads(source.read(_MAX_FILE_BYTES))), file=file)
-    except (OSError, ValueError, RecursionError):
-        return None
 
 
 def _count(procfs: ProcFS, key: ProcessKey) -> Census:

@@ -28,6 +28,12 @@ class Frame(NamedTuple):
     """Only from a symbol that spans the address, never from the nearest one."""
     build_id: str | None = None
 
+    @property
+    def allocates(self) -> bool:
+        """Whether this is an allocator's own code."""
+        in_allocator = self.library and is_allocator_library(self.library)
+        return bool(in_allocator or _ALLOCATOR_FUNCTION.fullmatch(self.function or ""))
+
     def describe(self, home: str | None = None) -> str:
         """Return "libfoo.so+0x1142", "main (server)", or a bare name in the library `home`."""
         if self.function is None:
@@ -65,3 +71,14 @@ def entry_index(frames: Sequence[Frame], blamed: int) -> int:
         elif not is_runtime(frame.library, frame.function):
             break
     return entry
+
+
+def entry_function(frames: Sequence[Frame]) -> str | None:
+    """Return the function through which the first frame's library was reached.
+
+    A program, or a library on its own thread, has no caller: its innermost name says more.
+    """
+    entry = entry_index(frames, 0)
+    names = [f.function for f in frames[: entry + 1] if f.library == frames[0].library]
+    called = any(not is_runtime(f.library, f.function) for f in frames[entry + 1 : entry + 2])
+    return next(filter(None, reversed(names) if called else names), None)

@@ -1,6 +1,7 @@
 """Questions about a process's code: who called, where a function returns, what a frame is."""
 
 import platform
+import time
 from collections.abc import Iterator, Sequence
 
 from memwatchdog.evidence.elf import aarch64, x86_64
@@ -16,6 +17,7 @@ _MAX_TAIL_CALLS = 24
 _MAX_CACHED = 100_000
 _WRAPPER_BYTES = 256
 _MAX_WRAPPERS = 4000
+_FORWARDER_BYTES = 32
 
 
 def this_machine() -> Machine | None:
@@ -30,10 +32,15 @@ class Code:
         self._by_frame_pointer = Rule(machine.dwarf_frame_register, 16, -8, -16)
         self._tables: dict[Module, UnwindTable] = {}
         self._wrappers: dict[Module, dict[int, set[int]]] = {}
+        self._refreshed_at = time.monotonic()
         self._rules: dict[int, Rule] = {}
         self._frames: dict[tuple[int, int | None], tuple[Frame, ...]] = {}
 
     def refresh(self) -> None:
+        """Follow dlopen, at most once a second."""
+        if time.monotonic() < self._refreshed_at + 1:
+            return
+        self._refreshed_at = time.monotonic()
         if self.modules.refresh():
             for cache in (self._tables, self._wrappers, self._rules, self._frames):
                 cache.clear()
@@ -89,7 +96,7 @@ class Code:
         return rule
 
     def _instructions(self, start: int, end: int) -> list[Instruction]:
-        """Return none unless the decoding is beyond doubt: a uprobe overwrites what it is set on."""
+        """Return none unless the decoding is beyond doubt: a uprobe overwrites its place."""
         if not 0 < end - start <= _MAX_FUNCTION_BYTES:
             return []
         try:
@@ -107,8 +114,8 @@ class Code:
             elif flow is Flow.JUMP and not start <= target < end:
                 yield self.machine.stub_target(self.memory, target) or target
 
-    def returns(self, start: int, end: int) -> tuple[list[int], list[tuple[int, int]]]:
-        """Return a function's `ret`s, with those of all that it tail-calls, and their extents."""
+    def returns(self, start: int, end: int) -> list[int]:
+        """Return a function's `ret`s, with those of all that it tail-calls."""
         extents, found = [(start, end)], []
         for low, high in extents:  # It grows as tail calls are found.
             code = self._instructions(low, high)
@@ -117,7 +124,16 @@ class Code:
                 function = self.function(target)
                 if function and function[:2] not in extents and len(extents) < _MAX_TAIL_CALLS:
                     extents.append((function.start, function.end))
-        return found, extents
+        return found
+
+    def forwarded(self, start: int, end: int) -> tuple[int, int]:
+        """Return the extent of a function or, if it does little but jump, of where it leads."""
+        code = self._instructions(start, end) if end - start <= _FORWARDER_BYTES else []
+        targets = set(self._jumps_out(code, start, end))
+        for target in targets if len(targets) == 1 else ():
+            if (function := self.function(target)) and function.start == target:
+                return function.start, function.end
+        return start, end
 
     def frames(self, return_addresses: Sequence[int]) -> list[Frame]:
         """Name a stack, putting back the exported functions that tail calls took off it."""
@@ -130,6 +146,11 @@ class Code:
             named += self._frames[pair]
         return named
 
+    def callee(self, return_address: int) -> int | None:
+        """Return where the call before this address went, past any PLT, if the code says."""
+        called = self.machine.callee(self.memory, return_address)
+        return called and (self.machine.stub_target(self.memory, called) or called)
+
     def _frame(self, address: int, inside: int) -> Frame:
         module = self.modules.at(inside)
         if module is None:
@@ -140,10 +161,8 @@ class Code:
 
     def _elided(self, return_address: int, inner: int | None) -> list[Frame]:
         """Return the function that was called from here, if the next frame in is another's."""
-        called = self.machine.callee(self.memory, return_address)
-        if called is not None:
-            called = self.machine.stub_target(self.memory, called) or called
-        elif inner is not None:
+        called = self.callee(return_address)
+        if called is None and inner is not None:
             called = self._only_wrapper(inner - 1, return_address)
         module = self.modules.at(called or 0)
         symbol = module.function_at(called) if module and called else None

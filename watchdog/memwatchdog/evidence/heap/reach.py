@@ -149,5 +149,5 @@ def _words(heap: Heap, addresses: Ints) -> Ints:
     """Read rising addresses, in one piece where they lie close together."""
     first, span = int(addresses[0]), int(addresses[-1] - addresses[0]) + 8
     if span < 1024 * len(addresses) and len(data := heap.memory.read(first, span)) == span:
-        return np.frombuffer(data, np.int64)[addresses - first >> 3]
+        return np.frombuffer(data, np.int64).take(addresses - first >> 3)
     return np.frombuffer(heap.memory.gather(addresses.tolist(), 8), np.int64)

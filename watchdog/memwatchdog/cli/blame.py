@@ -1,0 +1,87 @@
+"""`memwatchdog blame`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from memwatchdog.cli.common import duration, json_option, print_json
+from memwatchdog.model.blame import Method
+from memwatchdog.model.errors import BadInput
+from memwatchdog.model.rules import CapturePolicy
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import HOUR
+
+
+@click.command("blame")
+@click.argument("process")
+@click.option(
+    "--duration",
+    "duration_s",
+    type=duration,
+    default=f"{CapturePolicy().blame_duration_s:g}s",
+    show_default=True,
+    metavar="D",
+    help="Trace for at most this long. It ends sooner once the growth is explained.",
+)
+@click.option(
+    "--folded",
+    type=click.Path(path_type=Path, dir_okay=False, allow_dash=True),
+    metavar="FILE",
+    help="Write folded stacks for a flame graph, in bytes an hour; - is standard output.",
+)
+@click.option(
+    "--method",
+    type=click.Choice([method.value for method in Method]),
+    default=Method.BREAKPOINTS.value,
+    show_default=True,
+    help="The best method to try. Each falls back to the next.",
+)
+@json_option
+def command(
+    process: str, duration_s: float, folded: Path | None, method: str, as_json: bool
+) -> None:
+    """Name the library and the call stacks that keep the memory of PROCESS, a pid or a name.
+
+    The process is not stopped or restarted, and needs no debug symbols. The finding is leak,
+    fragmentation, none or inconclusive; the exit status is 0 for each.
+
+    \b
+    Example:
+      memwatchdog blame trtserver
+      memwatchdog blame 4242 --duration 2m --folded leak.folded
+    """
+    from memwatchdog.capture.blame import blame
+    from memwatchdog.probe.lookup import find_process
+    from memwatchdog.probe.procfs import ProcFS
+    from memwatchdog.report.blame import show_blame
+    from memwatchdog.report.stages import showing_stages
+    from memwatchdog.report.terminal import console
+
+    _check_usage(duration_s, folded, as_json)
+    procfs = ProcFS()
+    key = find_process(procfs, process)
+    with showing_stages() as progress:
+        found = blame(procfs, key, duration_s, progress, Method(method))
+    if as_json:
+        print_json(found.to_json())
+    else:
+        show_blame(console(stderr=str(folded) == "-"), found)
+    if folded:
+        with click.open_file(str(folded), "wb") as file:
+            file.write(found.folded().encode(errors="backslashreplace"))
+
+
+def _check_usage(duration_s: float, folded: Path | None, as_json: bool) -> None:
+    """Refuse now what would otherwise fail after the tracing."""
+    if not 1 <= duration_s <= HOUR:
+        raise BadInput("The duration must be from 1s to 1h", "Most leaks need 20 to 45 seconds")
+    if str(folded) == "-":
+        if as_json:
+            raise BadInput(
+                "--json and --folded - both need standard output", "Give --folded a file"
+            )
+    elif folded and not os.access(folded if folded.exists() else folded.parent, os.W_OK):
+        raise BadInput(
+            f"Cannot write {printable(str(folded))}", "Check that its folder exists and is writable"
+        )

@@ -1,0 +1,130 @@
+"""Finds out which way of tracing works here, by trying each on ourselves."""
+
+import ctypes
+import errno
+import os
+import time
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
+
+from memwatchdog.evidence.elf.code import this_machine
+from memwatchdog.evidence.memory import PAGE_BYTES, Memory
+from memwatchdog.evidence.trace import perf
+from memwatchdog.evidence.trace.perf import Breakpoint, Perf, Uprobe
+from memwatchdog.model.blame import Method
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.units import KIB
+from memwatchdog.probe.procfs import ProcFS
+
+STACK_BYTES = 8 * KIB
+_MAX_SLOTS = 4
+_MIN_SLOTS = 3
+_TRIAL_CALLS = 30
+_MIN_HIT_S = 4e-6
+
+
+class Access(NamedTuple):
+    method: Method
+    better: str | None = None
+    """A sentence on why no better method runs, and what would allow one."""
+    slots: int = 0
+    """How many probes a thread can have at once."""
+    hit_seconds: float = 0.0
+    """What one hit costs the target."""
+
+
+def available_method(pid: int | None = None, *, best: Method = Method.BREAKPOINTS) -> Access:
+    """Return the method that `blame` would use on a process, or on one of our own user's.
+
+    Nothing is armed in that process. Raises CannotDo where no method can read its memory.
+    """
+    procfs, machine = ProcFS(), this_machine()
+    pid = pid or os.getpid()
+    if first := next(procfs.maps(pid), None):
+        Memory(pid).read(first.start, 1)
+    else:
+        raise CannotDo(
+            f"Process {pid} has no memory: it is a kernel thread, or its main thread has exited",
+            "Give another process",
+        )
+    if best is Method.CENSUS:
+        return Access(Method.CENSUS, "Leave out --method to trace allocations where that works.")
+    if machine is None:
+        return Access(Method.CENSUS, "Tracing needs an x86_64 or aarch64 processor.")
+    events = Perf(machine)
+    try:
+        events.ring(pid, PAGE_BYTES).close()
+    except OSError as error:
+        procfs.stat(pid)
+        return Access(Method.CENSUS, _why_denied(procfs, error))
+    address = ctypes.cast(ctypes.CDLL(None).getppid, ctypes.c_void_p).value or 0
+    better = "Leave out --method to use hardware breakpoints where they work."
+    if best is Method.BREAKPOINTS:
+        slots = _free_slots(events, Breakpoint(address), pid)
+        if slots >= _MIN_SLOTS and (cost := _hit_seconds(events, Breakpoint(address))):
+            return Access(Method.BREAKPOINTS, None, slots, cost)
+        better = (
+            "Hardware breakpoints are missing here, or a debugger or another blame holds them; "
+            "they need CONFIG_HAVE_HW_BREAKPOINT and a hypervisor that passes them on."
+        )
+    if cost := _hit_seconds(events, uprobe_at(procfs, os.getpid(), address)):
+        return Access(Method.UPROBES, better, _MAX_SLOTS, cost)
+    return Access(Method.CENSUS, f"{better} Uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS.")
+
+
+def uprobe_at(procfs: ProcFS, pid: int, address: int) -> Uprobe:
+    """map_files leads to the very file that is mapped, even if deleted or in a container."""
+    for mapping in procfs.maps(pid):
+        if mapping.start <= address < mapping.end and mapping.perms[2] == "x":
+            path = procfs.path(pid, f"map_files/{mapping.start:x}-{mapping.end:x}")
+            return Uprobe(path, address - mapping.start + mapping.offset)
+    return Uprobe("", 0)
+
+
+def _free_slots(events: Perf, place: Breakpoint, pid: int) -> int:
+    """A disabled breakpoint takes its slot, and does nothing else."""
+    count = 0
+    with ExitStack() as opened, suppress(OSError):
+        while count < _MAX_SLOTS:
+            opened.callback(os.close, events.open(place, pid, 8))
+            count += 1
+    return count
+
+
+def _hit_seconds(events: Perf, place: Breakpoint | Uprobe) -> float | None:
+    """Return None unless it really fires: some hypervisors accept a breakpoint and ignore it."""
+    try:
+        with closing(events.ring(0, 256 * KIB)) as ring, ExitStack() as opened:
+            opened.callback(os.close, event := events.open(place, 0, STACK_BYTES))
+            ring.attach(event)
+            perf.allow(event, 100 * _TRIAL_CALLS)
+            rounds = []
+            for _ in range(7):
+                started = time.perf_counter()
+                for _ in range(_TRIAL_CALLS):
+                    os.getppid()
+                rounds.append((time.perf_counter() - started) / _TRIAL_CALLS)
+                if not ring.take():
+                    return None
+    except (OSError, ValueError):
+        return None
+    return max(sorted(rounds)[2], _MIN_HIT_S)
+
+
+def _why_denied(procfs: ProcFS, error: OSError) -> str:
+    try:
+        paranoid = int((procfs.root / "sys/kernel/perf_event_paranoid").read_text())
+    except (OSError, ValueError):
+        paranoid = None
+    if paranoid is None and error.errno not in (errno.EPERM, errno.EACCES):
+        return "Tracing needs a kernel with CONFIG_PERF_EVENTS."
+    if paranoid is not None and paranoid > 2:
+        return (
+            f"kernel.perf_event_paranoid is {paranoid}. To trace allocations, run "
+            "`sysctl kernel.perf_event_paranoid=2` or grant CAP_SYS_ADMIN."
+        )
+    return (
+        f"perf_event_open was refused ({error.strerror}). To trace allocations, allow that call "
+        "in the seccomp profile (CAP_PERFMON does in a container), and run as the process's user "
+        "or with CAP_SYS_PTRACE."
+    )

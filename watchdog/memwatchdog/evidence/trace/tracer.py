@@ -1,0 +1,269 @@
+"""Chooses what to arm, and when.
+
+Releases are watched for as long as the budget lasts, while the other slots rotate through the
+allocator's entries and `ret`s. On a quiet program that is one long cover, and a block that lives
+through it is proved to be kept. On a busy one it is a string of bursts, and proof takes a trial.
+"""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from memwatchdog.evidence.elf.code import Code
+from memwatchdog.evidence.trace.channels import Probe, Role, find_channels
+from memwatchdog.evidence.trace.growth import Growth, Trend
+from memwatchdog.evidence.trace.ledger import MAX_BLOCKS, Block, Cover, Ledger
+from memwatchdog.evidence.trace.rig import Armed, Hit, Rig
+from memwatchdog.evidence.trace.trials import PASSES, Suspect, next_suspect, shows_release
+
+_SLICE_S = (0.06, 0.24)
+_UPROBE_SLICE_S = (0.3, 0.9)
+_TICK_S, _HURRIED_TICK_S = 0.008, 0.0005
+_CATCH_S = 1.0
+_SAMPLING_SHARE = 0.35
+_MATURITY_SHARE = 0.35
+_MIN_MATURITY_S = 3.0
+
+
+class TooBusy(Exception):
+    """Uprobes cannot be switched off quickly enough to trace this program in bursts."""
+
+
+class Tracer:
+    """`check` is called often, and raises once the process has gone."""
+
+    def __init__(self, code: Code, rig: Rig, growth: Growth, check: Callable[[], None]) -> None:
+        self._rig, self._growth, self._check = rig, growth, check
+        self.ledgers = [Ledger(code, channel) for channel in find_channels(code)]
+        self.visits: Counter[Ledger] = Counter()
+        self.bursts = 0
+        """Covers that the budget, or the birth of a thread, cut short."""
+        self._listeners: dict[Armed, Callable[[Hit], None]] = {}
+        self._promising: set[Probe] = set()
+        self._promising_at = 0.0
+        self._hurried_until = 0.0
+
+    def scout(self, seconds: float) -> None:
+        """Find out which allocating functions the program uses."""
+        end = time.monotonic() + seconds
+        owners = {probe: ledger for ledger in self.ledgers for probe in ledger.channel.entries}
+        while time.monotonic() < end:
+            weights = {
+                probe: 8.0 if probe is ledger.channel.entries[0] else 1.0
+                for probe, ledger in owners.items()
+                if not ledger.useful[probe]
+            }
+            self._rest(end, 0.7)
+            chosen = _draw(weights, self._rig.slots)
+            self._slice([self._arm(probe, owners[probe], None) for probe in chosen], None, end)
+
+    def candidates(self) -> list[Ledger]:
+        """Return the channels worth following, the next first."""
+
+        def rank(ledger: Ledger) -> float:
+            promise = 1 + 2 * self._hint(ledger).rising + bool(ledger.blocks)
+            return (promise - ledger.channel.maps / 2) / (1 + self.visits[ledger]) ** 2
+
+        used = [ledger for ledger in self.ledgers if ledger.useful or self._hint(ledger).is_clear]
+        return sorted([one for one in used if one.useful] or used or self.ledgers, key=rank)[::-1]
+
+    def _hint(self, ledger: Ledger) -> Trend:
+        growth = self._growth
+        if ledger.channel.maps:
+            virtual, heap = growth.virtual(), growth.heap_size()
+            return virtual if virtual.grown_bytes > 2 * heap.grown_bytes else Trend()
+        exact = ledger.channel.has_headers and growth.follows_heap
+        return growth.in_use() if exact else growth.resident()
+
+    def follow(self, ledger: Ledger, seconds: float, deadline: float) -> None:
+        """Trace one channel for about so long, or until a trial has proved a library."""
+        started, bursts = time.monotonic(), self.bursts
+        end = started + seconds
+        maturity_s = max(min(_MIN_MATURITY_S, seconds / 2), _MATURITY_SHARE * seconds)
+        ledger.maturity_s = ledger.maturity_s or maturity_s
+        trials_from = started + (0.0 if ledger.slices else _SAMPLING_SHARE * seconds)
+        self.visits[ledger] += 1
+        while (now := time.monotonic()) < end:
+            self._rest(end)
+            busy = self.bursts - bursts >= 2
+            if busy and self._rig.uprobes and self._rig.births == 0:
+                raise TooBusy
+            in_time = trials_from <= now <= deadline - ledger.maturity_s
+            if busy and in_time and (suspect := self._suspect(ledger)):
+                if self._try(ledger, suspect, deadline):
+                    return
+                trials_from = time.monotonic() + 0.5
+            elif busy and in_time:
+                trials_from = now + 1
+            else:
+                self._sample(ledger, end)
+
+    def _suspect(self, ledger: Ledger) -> Suspect | None:
+        if self._rig.uprobes or ledger.channel.maps:
+            return None
+        ledger.poll()
+        return next_suspect(ledger, self._growth)
+
+    def _sample(self, ledger: Ledger, end: float) -> None:
+        rig = self._rig
+        with self._covering(ledger) as cover:
+            while time.monotonic() < end and self._holds(cover):
+                if rig.credit < 0.45 or len(ledger.blocks) >= MAX_BLOCKS:
+                    self._tick()
+                    continue
+                chosen = _draw(self._weights(ledger), rig.slots - len(cover.releases))
+                self._slice([self._arm(probe, ledger, cover) for probe in chosen], cover, end)
+                if rig.credit > 0.8:
+                    self._growth.sample(lambda: self._pump_within(cover))
+            self.bursts += time.monotonic() < end
+        if len(ledger.blocks) >= MAX_BLOCKS:
+            ledger.thin()
+
+    def _weights(self, ledger: Ledger) -> dict[Probe, float]:
+        """Favour the `ret`s that survivors came from, then those in use, and forget none."""
+        if (now := time.monotonic()) > self._promising_at + 1 + len(ledger.blocks) / 20_000:
+            self._promising_at = now
+            self._promising = {
+                block.probe
+                for block in ledger.blocks.values()
+                if now - block.born > max(1, 1.5 * block.site.longest_life_s)
+            }
+        channel, useful = ledger.channel, ledger.useful
+        active = {probe.function for probe in useful} | {channel.entries[0].function}
+        borrowed = Counter(probe.function for probe in channel.returns if probe.borrowed)
+        weights = {probe: 3.0 if probe.function in active else 0.5 for probe in channel.entries}
+        for probe in channel.returns:
+            if useful[probe]:
+                weights[probe] = 24.0 if probe in self._promising else 8.0
+            else:
+                share = min(1.0, 2 / borrowed[probe.function]) if probe.borrowed else 1.0
+                weights[probe] = share * (4.0 if probe.function in active else 0.1)
+        return weights
+
+    def _slice(self, armed: list[Armed], cover: Cover | None, end: float) -> None:
+        length_s = random.uniform(*(_UPROBE_SLICE_S if self._rig.uprobes else _SLICE_S))
+        end = min(end, time.monotonic() + length_s)
+        while time.monotonic() < end and self._rig.credit > 0.3 and self._holds(cover):
+            self._tick()
+            if not all(each.intact for each in armed):
+                break
+        self._disarm(*armed)
+
+    def _try(self, ledger: Ledger, suspect: Suspect, deadline: float) -> bool:
+        """Watch fresh blocks of a suspect's, and say whether its library now stands proved."""
+        watches: dict[Armed, Block] = {}
+        for _ in range(12):
+            self._rest(deadline)
+            if time.monotonic() > deadline - ledger.maturity_s:
+                break
+            if watches := self._catch(ledger, suspect):
+                break
+        else:
+            for site in suspect.sites:
+                site.missed += 1
+        end = time.monotonic() + ledger.maturity_s
+
+        def standing() -> list[Block]:
+            return [b for a, b in watches.items() if a.intact and ledger.blocks.get(b.address) is b]
+
+        while time.monotonic() < end and standing() and self._rig.credit > 0:
+            self._tick()
+            self._growth.sample(self._pump)
+        for block in standing() if time.monotonic() >= end else ():
+            block.site.passed += 1
+        self._disarm(*watches)
+        return sum(site.passed for site in ledger.sites_of(suspect.library)) >= PASSES
+
+    def _catch(self, ledger: Ledger, suspect: Suspect) -> dict[Armed, Block]:
+        """Each watchpoint is set while releases are still watched, so that none can slip by."""
+        ledger.focus = suspect.callers
+        with self._covering(ledger) as cover:
+            room, end = self._rig.slots - len(cover.releases), time.monotonic() + _CATCH_S
+            armed = self._arm(random.choice(suspect.probes), ledger, cover)
+            fresh: list[Block] = []
+            while time.monotonic() < end and armed.intact and self._holds(cover):
+                self._hurried_until = time.monotonic() + 0.1
+                self._tick()
+                fresh = suspect.pick(ledger.newest(cover))
+                if len(fresh) > room or (fresh and self._rig.credit < 0.7):
+                    break
+            self._disarm(armed)
+            fresh = suspect.pick(ledger.newest(cover))[:room] if self._holds(cover) else []
+            watches = {self._watch(ledger, block): block for block in fresh}
+        ledger.focus = None
+        late = [
+            armed
+            for armed, block in watches.items()
+            if cover.until < armed.since or ledger.blocks.get(block.address) is not block
+        ]
+        self._disarm(*late)
+        return {armed: block for armed, block in watches.items() if armed not in late}
+
+    def _watch(self, ledger: Ledger, block: Block) -> Armed:
+        def listen(hit: Hit) -> None:
+            if ledger.blocks.get(block.address) is block and shows_release(ledger, block, hit):
+                block.site.failed += 1
+                ledger.forget(block.address, hit.time)
+
+        header = ledger.channel.has_headers
+        place = (block.address - 8, Role.HEADER) if header else (block.address, Role.CONTENT)
+        self._listeners[armed := self._rig.arm(Probe(*place))] = listen
+        return armed
+
+    @contextmanager
+    def _covering(self, ledger: Ledger) -> Iterator[Cover]:
+        releases = ledger.channel.releases[: self._rig.slots - 1]
+        cover = Cover([self._arm(probe, ledger, None) for probe in releases])
+        yield cover
+        self._disarm(*cover.releases)
+
+    def _holds(self, cover: Cover | None) -> bool:
+        return self._rig.credit > 0 and all(a.intact for a in (cover.releases if cover else ()))
+
+    def _arm(self, probe: Probe, ledger: Ledger, cover: Cover | None) -> Armed:
+        armed = self._rig.arm(probe)
+        self._listeners[armed] = lambda hit: ledger.record(hit, cover)
+        if cover and probe.role is Role.RETURN:
+            ledger.slices[probe].append((armed, cover, self._rig.lanes.sampled_share))
+        return armed
+
+    def _disarm(self, *armed: Armed) -> None:
+        self._rig.disarm(*armed)
+        self._pump()
+        for each in armed:
+            del self._listeners[each]
+
+    def _pump(self) -> None:
+        hits = self._rig.pump()
+        if len(hits) > 50:
+            self._hurried_until = time.monotonic() + 0.02
+        for hit in hits:
+            if listen := self._listeners.get(hit.armed):
+                listen(hit)
+
+    def _pump_within(self, cover: Cover) -> None:
+        """Keep to the budget while the heap is being walked."""
+        self._pump()
+        if not self._holds(cover):
+            self._rig.disarm(*cover.releases)
+
+    def _tick(self) -> None:
+        self._check()
+        time.sleep(_HURRIED_TICK_S if time.monotonic() < self._hurried_until else _TICK_S)
+        self._pump()
+
+    def _rest(self, end: float, credit: float = 1.0) -> None:
+        """Wait for credit, and then a random while, so as not to fall in step with the program."""
+        self._growth.sample(self._pump)
+        self._tick()
+        if self._rig.credit < credit:
+            while self._rig.credit < credit and time.monotonic() < end:
+                self._tick()
+            time.sleep(random.uniform(0, 0.02))
+
+
+def _draw(weights: dict[Probe, float], count: int) -> list[Probe]:
+    """Draw without replacement."""
+    return sorted(weights, key=lambda probe: random.expovariate(weights[probe]))[:count]

@@ -1,0 +1,50 @@
+"""What blame found, in the terminal."""
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from memwatchdog.model.blame import Blame, Culprit, Finding, Method
+from memwatchdog.model.units import format_duration
+
+_STACKS = 4
+_STYLES = {
+    Finding.FRAGMENTATION: "bold yellow",
+    Finding.INCONCLUSIVE: "bold yellow",
+    Finding.NONE: "bold green",
+}
+_METHODS = {
+    Method.BREAKPOINTS: "hardware breakpoints",
+    Method.UPROBES: "uprobes",
+    Method.CENSUS: "heap census alone",
+}
+
+
+def show_blame(console: Console, blame: Blame) -> None:
+    if not blame.culprits:
+        console.print(blame.summary, style=_STYLES.get(blame.finding))
+    for culprit in blame.culprits:
+        _show_culprit(console, culprit)
+    console.print()
+    for line in filter(None, (*blame.notes, blame.remedy)):
+        console.print(line)
+    sampled = f", {blame.sampled_allocations:,} allocations sampled"
+    console.print(
+        f"Method: {_METHODS[blame.method]}, {format_duration(blame.duration_seconds)}"
+        f"{sampled * bool(blame.sampled_allocations)}. {blame.better_method or ''}".rstrip(),
+        style="dim",
+    )
+
+
+def _show_culprit(console: Console, culprit: Culprit) -> None:
+    def indented(text: str, style: str = "") -> None:
+        console.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
+
+    console.print(culprit.summary, style="bold red")
+    for stack in culprit.stacks[:_STACKS]:
+        share = f"{stack.bytes_per_second / culprit.bytes_per_second:.0%}".rjust(4)
+        indented(f"{share}  {stack.describe()}" if len(culprit.stacks) > 1 else stack.describe())
+    if (more := len(culprit.stacks) - _STACKS) > 0:
+        indented(f"and {more} more; --json and --folded have them all", "dim")
+    if culprit.build_id:
+        indented(f"build id {culprit.build_id}", "dim")
