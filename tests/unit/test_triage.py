@@ -248,6 +248,7 @@ def test_source_stands_in_for_a_library(path, owner):
         ("std::vector<int> a::B<c<d> >::f<T>(T) const", "a::B::f"),
         ("dlopen@@GLIBC_2.34", "dlopen"),
         ("(anonymous namespace)::f[abi:cxx11]()", "f"),
+        ("main::{lambda(int)#1}::operator()(int) const", "main::{lambda}"),
         ("a::operator<<(int)", "a::operator"),
     ],
 )

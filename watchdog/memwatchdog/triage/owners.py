@@ -129,6 +129,7 @@ def source_owner(path: str) -> str:
 def bare_name(function: str) -> str:
     """Return "a::B::f" for "void a::B<int>::f<T>(T) const", and "f" for "f@@GLIBC_2.34"."""
     text = function.replace("(anonymous namespace)::", "").partition("@")[0]
+    text = re.sub(r"\{lambda.*", "{lambda}", text)
     text, *operator = _OPERATOR.split(text, maxsplit=1)
     kept, depth = [], 0
     for piece in re.split(r"([<>(\[])", text):

@@ -78,7 +78,7 @@ def _patterns(frames: Iterable[LogFrame], site: Site, tool: Tool) -> list[str]:
     patterns = []
     for frame in frames:
         if frame.function and frame.function != "(below main)":
-            patterns.append(name_function(frame.function, site.tool is tool))
+            patterns.append(name_function(frame, site.tool is tool))
         if frame.library:
             stem, shared, _ = frame.library.partition(".so")  # One follows symbolic links.
             if tool is Tool.LSAN:
@@ -88,18 +88,23 @@ def _patterns(frames: Iterable[LogFrame], site: Site, tool: Tool) -> list[str]:
     return patterns
 
 
-def _lsan_function(function: str, own_log: bool) -> str:
+def _lsan_function(frame: LogFrame, own_log: bool) -> str:
+    function = frame.function or ""
     if own_log:
         return f"^{function}$"
     name = bare_name(function)
-    return "*".join(name.split("::")) + "*(" if "(" in function else f"^{name.partition('.')[0]}"
+    if "(" in function:  # The tools spell templates and lambdas differently.
+        return "*".join(name.removesuffix("::{lambda}").split("::")) + "*("
+    original, is_clone, _ = name.partition(".")
+    return f"^{original}" if is_clone else f"^{name}$"
 
 
-def _valgrind_function(function: str, own_log: bool) -> str:
+def _valgrind_function(frame: LogFrame, own_log: bool) -> str:
     """Valgrind matches C++ names as they are mangled, which the log does not give."""
+    function = frame.function or ""
     name = bare_name(function)
-    if "(" not in function:
-        exact = own_log and name == function
+    if "(" not in function:  # Debug information gives "f" for a symbol such as "f.part.0".
+        exact = name == function and (own_log or not frame.file)
         return f"fun:{name}" if exact else f"fun:{name}*"
     parts = dict.fromkeys(re.findall(r"\w+", name))  # A constructor's name is not spelt twice.
     spelt = [f"{len(part)}{part}*" for part in parts if part not in _NOT_SPELT]
