@@ -72,8 +72,9 @@ def test_a_missing_capability_is_found_on_a_child_of_another_user(capability):
     assert f"CAP_{capability.upper()}" in gcore["detail"]
 
 
-def test_it_outlives_a_seccomp_filter_that_kills_the_caller():
-    checks = doctor_under(build("dump/no_ptrace.c"))
+def test_it_outlives_a_seccomp_filter_that_kills_the_caller(tmp_path):
+    checks = doctor_under("env", f"TMPDIR={tmp_path}", build("dump/no_ptrace.c"))
+    assert list(tmp_path.iterdir()) == []
     assert "SystemCallFilter" in checks["core"]["remedy"]
     assert checks["gcore"]["result"] == "warning"
     assert checks["smaps"]["result"] == "ok"

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -114,10 +114,10 @@ def _trials(
         section, key = f"Tried on a child, as {whose}", procfs.key(pid)
         yield _check(section, "smaps", attempt(partial(_read_smaps, procfs, key)))
         for method in CaptureMethod:
-            trial: Callable[[], Outcome] = partial(_try_dump, procfs, settings, key, method)
             if method is CaptureMethod.BLAME:
-                trial = partial(_try_blame, key)
-            outcome = attempt_apart(trial)
+                outcome = attempt_apart(partial(_try_blame, key))
+            else:
+                outcome = attempt(partial(_try_dump, procfs, settings, key, method))
             yield _check(
                 section, method.value, outcome, method in needed and not _degraded(outcome)
             )
@@ -135,13 +135,18 @@ def _read_smaps(procfs: ProcFS, key: ProcessKey) -> Outcome:
 def _try_dump(
     procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod
 ) -> Outcome:
+    """The folder is ours and not the trial's, since a trial that is killed cannot clean up."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="memwatchdog-doctor-")
     except OSError:  # A hardened service may write nowhere else.
         scratch = tempfile.TemporaryDirectory(prefix=".doctor-", dir=settings.state_dir)
     with scratch as folder:
         job = Job(procfs=procfs, key=key, folder=Path(folder), max_pause_s=20, compress=True)
-        dump = DUMPERS[method].take(job)
+        return attempt_apart(partial(_take, job, method))
+
+
+def _take(job: Job, method: CaptureMethod) -> Outcome:
+    dump = DUMPERS[method].take(job)
     if method is CaptureMethod.HEAP:
         return Outcome(True, "Counted its heap while it ran")
     return Outcome(True, f"Wrote {dump.detail}")
