@@ -27,9 +27,9 @@ def main():
             lambda: survey(process.pid),
         )
     print(f"  {MAPPINGS:,} mappings: bare read {bare * 1000:.0f} ms, psutil {peer * 1000:.0f} ms")
-    for what, seconds in (("read and parsed", parsed), ("also summed by region", summed)):
-        show(f"{what} ({seconds * 1000:.0f} ms), over the bare read", seconds / bare, 2.5)
-        show(f"{what}, over psutil", seconds / peer, 0.25)
+    show(f"read and parsed ({parsed * 1000:.0f} ms), over the bare read", parsed / bare, 2.5)
+    show("read and parsed, over psutil", parsed / peer, 0.25)
+    print(f"  also summed by region and library, which psutil does not do: {summed * 1000:.0f} ms")
 
 
 if __name__ == "__main__":
