@@ -82,6 +82,16 @@ def test_a_sawtooth_nearly_in_step_with_the_samples_is_no_leak(period):
     assert Run.of(teeth(Random(0), 80 * MIB, period), 4 * HOUR, 10).kinds == []
 
 
+def test_one_deep_trough_does_not_hide_a_later_leak():
+    reload = steps([20, 600, 605], [500 * MIB, -500 * MIB, 500 * MIB])
+    assert Run.of(total(reload, ramp(5000)), HOUR).kinds == ["leak"]
+
+
+def test_a_slow_leak_shows_between_tall_batches():
+    [alert] = Run.of(total(ramp(1000), teeth(Random(0), GIB, 170, busy=0.5)), HOUR, 10).alerts
+    assert alert.at < 25 * MINUTE
+
+
 def test_file_cache_is_never_a_leak():
     def sample(time):
         cache = time * MIB

@@ -106,11 +106,13 @@ def _take_back_a_cut(sums: _Sums, edges: list[int]) -> None:
             edges[place] = sums.best_cut(edges[place - 1], edges[place + 1])[1]
 
 
-def changes(pieces: list[Piece], tolerance: float) -> list[ChangePoint]:
+def changes(pieces: list[Piece], tolerance: float, briefest: float) -> list[ChangePoint]:
     """Name what happens between pieces. A step and a bend at one time give one of each."""
     found = []
     # A piece of a few points is the riser of a step, or a spike, and has no slope worth the name.
-    for before, after in pairwise(piece for piece in pieces if piece.points > 3):
+    # The oldest has few points however long it is, since its buckets have been merged.
+    lasting = (p for p in pieces if p.points > 3 or (p is pieces[0] and p.end - p.start > briefest))
+    for before, after in pairwise(lasting):
         bend, between = after.slope - before.slope, after.start - before.end
         step = after.level - before.at(after.start)
         # How far the bend carries the series from its old line, within the shorter piece.

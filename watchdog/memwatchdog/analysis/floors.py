@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
+from operator import sub
 from typing import NamedTuple
 
 
@@ -19,7 +20,7 @@ class Floors:
     A bucket's time is where its lowest value lies, to the nearest `width` below.
     """
 
-    __slots__ = ("capacity", "grain", "highs", "lows", "stride", "times", "width")
+    __slots__ = ("capacity", "grain", "highs", "lows", "stride", "times", "trough_at", "width")
 
     def __init__(self, width: float, capacity: int) -> None:
         self.width = width
@@ -27,7 +28,8 @@ class Floors:
         self.grain = 0.0
         """No merged bucket is wider than this share of its age."""
         self.stride = 0.0
-        """How far the signal goes up from one sample to the next, on average and of late."""
+        """By how much samples may have missed the bottom of a trough, of late."""
+        self.trough_at = 0.0
         self.times = array("d")
         self.lows = array("d")
         self.highs = array("f")  # Peaks only feed forecasts and comparisons with noise.
@@ -44,6 +46,14 @@ class Floors:
         self.times.append(time)
         self.lows.append(low)
         self.highs.append(high)
+
+    def note_trough(self, gentler_side: float) -> None:
+        """Take in the lesser of the fall into a trough and the rise out of it, in one sample."""
+        self.stride = max(gentler_side, 0.75 * self.stride + 0.25 * gentler_side)
+        self.trough_at = self.times[-1] if self.times else 0.0
+
+    def stride_since(self, start: float) -> float:
+        return self.stride if self.trough_at > start else 0.0
 
     def index(self, time: float) -> int:
         """Return the first bucket from `time` on, forgiving rounding, or else the last."""
@@ -93,6 +103,11 @@ class Floors:
             if high > peak:
                 peak = high
         return dip
+
+    def usual_dip(self) -> float:
+        """Return the median fall from one bucket's peak to the next one's floor."""
+        dips = sorted(map(sub, self.highs, self.lows[1:]))
+        return max(dips[len(dips) // 2], 0.0) if dips else 0.0
 
     def thin(self, horizon: float) -> None:
         """Make room: merge old buckets, and forget those older than `horizon`."""

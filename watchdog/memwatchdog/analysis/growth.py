@@ -44,6 +44,9 @@ def sustained(floors: Floors, window: float, bar: Bar) -> Rise | None:
     if not levels or len(floors.times) - floors.index(start) < MIN_POINTS:
         return None
     rough = (levels[-1] - levels[0]) / window * BLOCKS / (BLOCKS - 1)
+    # Samples miss a sawtooth's trough by a margin that can drift as steadily as a leak.
+    if rough * window < 1.5 * floors.stride_since(start):
+        return None
     points = troughs(floors, start, BLOCKS, rough)
     slope, _, residuals = stats.least_squares(points)
     growth = slope * window
@@ -84,9 +87,6 @@ def day_on_day(floors: Floors, bar: Bar) -> Rise | None:
 def _beats_noise(floors: Floors, window: float, slope: float) -> bool:
     """The thresholds are high because many windows are tried, and loads wander."""
     start = floors.end - window
-    # Samples miss a sawtooth's trough by a margin that can drift as steadily as a leak.
-    if slope * window < 2.2 * floors.stride:
-        return False
     # Beneath regular waves, the troughs lie on a line.
     points = troughs(floors, start, 8, slope)
     along, error, _ = stats.least_squares(points)

@@ -85,7 +85,9 @@ class Monitor:
             return ()
         judge = track.judge
         pieces = changepoints.segment(judge.floors.since(0), judge.bar.growth / 4)
-        found = changepoints.changes(pieces, judge.bar.growth)
+        # Wide, old buckets have lower floors than new ones, by up to the height of the noise.
+        tolerance = max(judge.bar.growth, judge.floors.usual_dip() / 2)
+        found = changepoints.changes(pieces, tolerance, 3 * judge.floors.width)
         return tuple(replace(change, time=judge.origin + change.time) for change in found)
 
     def set_limits(self, limits: Sequence[Limit]) -> None:

@@ -54,8 +54,8 @@ def measure(floors: Floors, start: float, block: float) -> Rate | None:
         slope, error, alike = stats.slope_in_noise(evenly)
         if alike < 0.65 and 2.2 * error < rate.margin:
             rate = Rate(slope, 2.2 * error)
-    # Times are known to a bucket, and a trough to the rise between two samples.
-    blur = max(abs(rate.slope) * floors.width, floors.stride) / (floors.end - start)
+    # Times are known to a bucket, and troughs to a stride.
+    blur = max(abs(rate.slope) * floors.width, floors.stride_since(start)) / (floors.end - start)
     return Rate(rate.slope, max(rate.margin, blur))
 
 

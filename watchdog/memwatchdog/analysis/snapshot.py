@@ -15,7 +15,7 @@ from memwatchdog.model.units import MIB
 from memwatchdog.model.verdict import Forecast, Limit, Trend, Verdict
 
 _VERSION = b"mwd1"
-_TRACK_NUMBERS = ("opened", "closes_at", "low", "high", "rung", "last", "risen", "samples")
+_TRACK_NUMBERS = ("opened", "closes_at", "low", "high", "rung", "last", "fell")
 
 
 class State(NamedTuple):
@@ -70,13 +70,8 @@ def _describe(track: Track) -> dict[str, object]:
     judge = track.judge
     return {
         "numbers": [getattr(track, name) for name in _TRACK_NUMBERS],
-        "judge": [
-            judge.origin,
-            judge.rounds,
-            judge.moved_at,
-            judge.floors.grain,
-            judge.floors.stride,
-        ],
+        "judge": [judge.origin, judge.rounds, judge.moved_at],
+        "floors": [judge.floors.grain, judge.floors.stride, judge.floors.trough_at],
         "buckets": len(judge.floors.times),
         "trend": judge.trend,
         "shown": None if track.trend is judge.trend else track.trend,
@@ -94,7 +89,8 @@ def _track(rules: DetectRules, saved: dict[str, Any], body: io.BytesIO) -> Track
     judge, floors = track.judge, track.judge.floors
     for name, number in zip(_TRACK_NUMBERS, saved["numbers"], strict=True):
         setattr(track, name, float(number))
-    judge.origin, judge.rounds, judge.moved_at, floors.grain, floors.stride = saved["judge"]
+    judge.origin, judge.rounds, judge.moved_at = saved["judge"]
+    floors.grain, floors.stride, floors.trough_at = saved["floors"]
     for row in (floors.times, floors.lows, floors.highs):
         row.frombytes(body.read(row.itemsize * saved["buckets"]))
         if len(row) != saved["buckets"]:

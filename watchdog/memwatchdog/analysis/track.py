@@ -20,8 +20,8 @@ def _bucket_width(signal: Signal, rules: DetectRules) -> float:
 
 class Track:
     __slots__ = (
-        "climb", "closes_at", "forecast", "high", "judge", "last", "limit", "low", "near_until",
-        "opened", "risen", "rung", "samples", "trend",
+        "climb", "closes_at", "fell", "forecast", "high", "judge", "last", "limit", "low",
+        "near_until", "opened", "rung", "trend",
     )  # fmt: skip
 
     def __init__(self, signal: Signal, rules: DetectRules, time: float, value: float) -> None:
@@ -37,16 +37,18 @@ class Track:
         """Set from a warning about the limit until the danger has been over for a while."""
         self.opened = self.closes_at = self.low = self.high = 0.0
         self.last = value
-        self.risen, self.samples = 0.0, 0.0
-        """The sum of the rises between the open bucket's samples, and how many those are."""
+        self.fell = 0.0
+        """How far the last sample lay below the one before it."""
         self._open(time, value)
 
     def add(self, time: float, value: float) -> tuple[AlertKind, ...] | None:
         """Return None if nothing that can be seen from outside has changed."""
-        if value > self.last:
-            self.risen += value - self.last
+        if value < self.last:
+            self.fell = self.last - value
+        elif self.fell:
+            self.judge.floors.note_trough(min(self.fell, value - self.last))
+            self.fell = 0.0
         self.last = value
-        self.samples += 1
         if time < self.closes_at:
             if value < self.low:
                 self.low = value
@@ -56,9 +58,6 @@ class Track:
                 return None
             kind = None
         else:
-            floors, weight = self.judge.floors, min(self.judge.rounds + 1, 16)
-            floors.stride += (self.risen / self.samples - floors.stride) / weight
-            self.risen = self.samples = 0.0
             kind = self.judge.add(self.opened, self.low, self.high)
             self._open(time, value)
             quiet = self.judge.trend is self.trend and value < self.rung

@@ -36,7 +36,7 @@ _COUNTS = {
 
 def words(title: str) -> list[str]:
     """Split "usedMemory (MiB)" into used, memory, mib."""
-    title = re.sub(r"[KMGT]i?B", lambda unit: f" {unit[0].lower()} ", title)
+    title = re.sub(r"[kKMGT]i?B", lambda unit: f" {unit[0].lower()} ", title)
     return re.findall(r"[^\W_]+|%", re.sub(r"([a-z])([A-Z])", r"\1 \2", title).lower())
 
 
@@ -59,6 +59,8 @@ def unit_in(title: str) -> int | None:
         return 1024
     if parts in (["mem", "real"], ["mem", "virtual"]):  # psrecord
         return 2**20
+    if len(parts) > 1 and parts[-1] in ("k", "m", "g"):
+        return numbers.HEADER_UNITS[f"{parts[-1]}b"]
     known = (part for part in reversed(parts) if part != "b" or "(B)" in title or "[B]" in title)
     return next(filter(None, map(numbers.HEADER_UNITS.get, known)), None)
 
@@ -154,7 +156,8 @@ def find_memory(source: Source, columns: Sequence[Column]) -> list[Column]:
     if len(likely) > 1:  # A machine's total is its size, and never changes.
         likely = [column for column in likely if "total" not in words(column.title)] or likely
     if dashboard := [column for column in numeric if column.has_units or "{" in column.title]:
-        return dashboard
+        # In kubectl's output, 5m is thousandths of a processor.
+        return [c for c in dashboard if c.key not in ("cpu", "cpu cores")] or dashboard
     if len(likely) == 1 and not _NOT_USE & set(words(likely[0].title)):
         if len(numeric) > 1:
             source.notes.append(f"Read the column {likely[0].title!r}; --column picks another.")

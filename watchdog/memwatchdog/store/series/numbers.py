@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from memwatchdog.model.units import SIZE_UNITS
 
 MISSING = frozenset(["", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "undefined"])
 _AMOUNT = re.compile(
     r"\+?([.,]?\d[\d.,'\u2019 \xa0\u202f\u2009]{0,40}?(?:e[+-]?\d{1,2})?)\s*([a-z]{0,9})"
+    r"(?: / [\d.]+[kmgt]?i?b)?"  # `docker stats` adds the limit.
 )
+_PLAIN = re.compile(r"(\d{1,6}(?:\.\d{1,20})?) ?([KMG]iB|)")
 _SPACERS = re.compile(r"['\u2019 \xa0\u202f\u2009]")
 _GROUPED = {
     mark: re.compile(rf"\d{{1,3}}(?:\{mark}\d\d\d?)*\{mark}\d\d\d(?:[.,]\d*)?") for mark in ".,"
@@ -60,9 +63,12 @@ def to_number(digits: str, decimal: str) -> float:
 def amount_reader(unit: int, decimal: str = ".") -> Callable[[str], int | None]:
     """Return a function from a cell to its bytes. A unit in the cell beats `unit`."""
 
+    @lru_cache(maxsize=256)  # Most cells of a long recording repeat one just above.
     def read(cell: str) -> int | None:
         if cell.isdecimal() and len(cell) < 16:
             return int(cell) * unit
+        if plain := _PLAIN.fullmatch(cell) if decimal == "." else None:
+            return round(float(plain[1]) * _CELL_UNITS.get(plain[2].lower(), unit))
         if cell.strip().lower() in MISSING:
             return None
         if parts := split_amount(cell):

@@ -2,7 +2,6 @@
 
 import csv
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -76,10 +75,11 @@ def _is_value(cell: str) -> bool:
 def _delimiter(source: Source, head: list[str]) -> str:
     """Return the mark that cuts most lines alike. A comma may be a decimal one, so it is late."""
     lines = [line for line in head if line.strip()][:60]
-    for mark in "\t;|, ":
-        widths = Counter(len(_split(line, mark)) for line in lines)
-        if 2 * sum(count for width, count in widths.items() if width > 1) > len(lines):
-            return mark
+    # A command line may hold any mark, so first ask for cuts that leave a time and a number.
+    for counts in (_is_value, bool):
+        for mark in "\t;|, " if counts is bool else "\t;|,":
+            if 2 * sum(sum(map(counts, _split(line, mark))) > 1 for line in lines) > len(lines):
+                return mark
     raise source.error("is not a table, or any series that can be read", _FORMATS)
 
 
@@ -98,7 +98,7 @@ def _columns(source: Source, preview: list[list[str]]) -> tuple[int, list[Column
     if first is None:
         raise source.error("has no rows with a time and a number", _FORMATS)
     # Rows with a time but no value yet may come first, so the header is the last row of words.
-    filled = [sum(map(bool, map(str.strip, row))) for row in preview[: first + 1]]
+    filled = [sum(bool(cell.strip(" \xa0:-")) for cell in row) for row in preview[: first + 1]]
     worded = [n for n in range(first) if filled[n] >= 2 and not any(map(_is_value, preview[n]))]
     header = max(worded, key=lambda n: (min(filled[n], filled[first]), n), default=None)
     titles = [] if header is None else [title.strip(" #\xa0") for title in preview[header]]
@@ -154,11 +154,7 @@ def _unit(source: Source, column: Column, decimal: str) -> int:
     if unit := find.unit_in(column.title):
         return unit
     amounts = filter(None, map(numbers.split_amount, column.cells))
-    whole = (
-        digits.partition(decimal)[0].replace(numbers.other_mark(decimal), "")
-        for digits, _ in amounts
-    )
-    largest = max((float(digits or 0) for digits in whole), default=MIB * MIB)
+    largest = max((_leniently(digits, decimal) for digits, _ in amounts), default=MIB * MIB)
     if largest < 256 * KIB:
         raise source.error(
             f"gives no unit for {column.title!r}, and {largest:,.0f} is too little to be bytes",

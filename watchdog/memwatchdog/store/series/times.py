@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, timezone
 from functools import lru_cache
 
@@ -19,12 +20,16 @@ UNITS = {
 _LATEST = 1e11
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH_DAYS = 25569
+_NO_YEAR = "1972"
+"""For syslog's dates: a leap year, and too early to be shown as a date."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(
     r"(?<![\d:])(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?\s*(?:([ap])\.?m\b\.?)?"
     r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?)?"
 )
+_PLAIN_CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d)")
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ -]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)")
+_CLOCK_WITHOUT_COLONS = re.compile(r"([-/.]\d{1,4})[t_ ](\d\d?)([-.])(\d\d)\3(\d\d)$")
 _THREE_NUMBERS = re.compile(r"(?<!\d)(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?!\d)")
 
 
@@ -64,7 +69,7 @@ def number_reader(first: float, unit: float | None, decimal: str) -> Callable[[s
             number = to_number(parts[0], decimal) if parts and not parts[1] else _LATEST / scale
         if not -_LATEST < (seconds := number * scale + shift) < _LATEST:
             raise ValueError(f"{cell[:40]!r} is not a time")
-        return seconds
+        return round(seconds, 3) if shift else seconds
 
     return read
 
@@ -86,6 +91,11 @@ class WrittenTimes:
             except (ValueError, OverflowError):
                 pass  # Python 3.10 takes few spellings.
         try:
+            if cell[-9:-8] == " " and (clock := _PLAIN_CLOCK.fullmatch(cell, len(cell) - 8)):
+                with suppress(ValueError):
+                    hours, minutes, seconds = map(int, clock.groups())
+                    day = midnight(cell[:-9][:80].lower(), self._order)
+                    return day + hours * HOUR + minutes * MINUTE + seconds
             return self._read(cell[:80].strip().lower())
         except ValueError:
             raise ValueError(f"{cell[:40]!r} is not a time") from None
@@ -93,6 +103,8 @@ class WrittenTimes:
     def _read(self, text: str) -> float:
         if ":" not in text and _COMPACT.fullmatch(text):
             text = _COMPACT.sub(r"\1-\2-\3 \4:\5:\6", text)
+        elif ":" not in text:
+            text = _CLOCK_WITHOUT_COLONS.sub(r"\1 \2:\4:\5", text)
         clock = _CLOCK.search(text)
         if not clock:
             return midnight(text, self._order)
@@ -123,6 +135,8 @@ def midnight(text: str, order: str) -> float:
     names = [word[:3] for word in re.findall(r"[a-z]{3,}", text) if word[:3] in _MONTHS]
     if len(digits) == 1 and len(digits[0]) == 8 and not text.isdecimal():
         digits = [digits[0][:4], digits[0][4:6], digits[0][6:]]
+    if names and len(digits) == 1 and len(digits[0]) <= 2:
+        digits.append(_NO_YEAR)
     if names and len(digits) == 2:
         day, year = digits[::-1] if len(digits[0]) == 4 else digits
         digits, order = [year, str(_MONTHS.index(names[0]) + 1), day], "ymd"

@@ -11,7 +11,7 @@ from memwatchdog.store.series.numbers import amount_reader
 from memwatchdog.store.series.source import Row, Source
 
 PIDSTAT = re.compile(r"\s(?:PID|TGID)\s.*\sCommand\s*$")
-PSRECORD = re.compile(r"\s*#\s*Elapsed time\s.*Real \(MB\)")
+PSRECORD = re.compile(r"\s*#\s*Elapsed\stime\s.*Real\s\(MB\)")
 MPROF = re.compile(r"\s*(?:MEM|CHLD \d+) [\d.]+ [\d.]+\s*$")
 
 _KIBIBYTES, _MEBIBYTES = amount_reader(KIB), amount_reader(MIB)

@@ -1,0 +1,73 @@
+"""The `analyze` command, from a file to its exit status."""
+
+import re
+
+import pytest
+
+from benchmarks.detection.shapes import ramp, sampled
+from memwatchdog.model.units import HOUR, MIB, MINUTE
+from memwatchdog.store.series import write_series
+from tests.support.tools import memwatchdog, memwatchdog_json, public_data
+
+START = 1_713_052_800
+
+
+def recording(shape, length):
+    return b"".join(write_series(sampled(shape, length, 10), START)).decode()
+
+
+def test_an_alert_that_cleared_still_exits_1():
+    text = recording(ramp(1e5, start=10 * MINUTE, end=40 * MINUTE), 3 * HOUR)
+    [series] = memwatchdog_json("analyze", "-", input=text, status=1)["series"]
+    assert (series["samples"], series["verdict"]) == (1081, "stable")
+    [alert] = series["alerts"]
+    assert alert["signal"] == "memory"
+    assert alert["onset"] - START == pytest.approx(10 * MINUTE, abs=60)
+    assert alert["onset"] < alert["at"] < START + 40 * MINUTE < alert["cleared_at"]
+    assert re.match(r"bounded: grew 1[67]\d MiB in 30 min, then flat", alert["outcome"])
+    assert [change["kind"] for change in series["change_points"]] == ["slope", "slope"]
+
+
+def test_a_leak_is_told_in_words_with_its_forecast():
+    text = recording(ramp(60 * MIB / HOUR), HOUR)
+    done = memwatchdog("analyze", "-", "--limit", "390MiB", input=text)
+    assert done.returncode == 1
+    for words in ("leaking", "at 60 MiB/h", "5 h", "has leaked since 2024-04-14 00:00:00"):
+        assert words in done.stdout
+
+
+def test_too_little_data_exits_3_until_the_settings_suit_it(tmp_path):
+    text, settings = recording(ramp(0), 10 * MINUTE), tmp_path / "config.toml"
+    done = memwatchdog("analyze", "-", input=text)
+    assert done.returncode == 3
+    assert "--min-duration 3min" in done.stderr
+    settings.write_text('[detect]\nmin_duration = "3min"\n')
+    assert memwatchdog("analyze", "-", "--config", settings, input=text).returncode == 0
+
+
+def test_a_column_that_is_not_there_exits_2_and_lists_those_that_are():
+    done = memwatchdog("analyze", "-", "--column", "heap", input=recording(ramp(0), MINUTE))
+    assert done.returncode == 2
+    assert "'anon_bytes'" in done.stderr
+
+
+def test_a_name_from_the_file_stays_text():
+    rows = (f"{time},[red]x\x1b]0;title\x07,50" for time in range(0, 1200, 10))
+    done = memwatchdog("analyze", "-", input="\n".join(["time,name,rss_mb", *rows]))
+    assert "[red]x" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "min_duration", "leaking"),
+    [
+        ("eso-377208.csv", "90s", ["tdcsarvControl (pid 400924)"]),
+        ("eso-387927.csv", "90s", []),
+        ("llm-opt-1s.csv", "12h", ["usedMemory"]),
+    ],
+)
+def test_public_series_get_their_publishers_labels(file, min_duration, leaking):
+    arguments = public_data(f"series/{file}"), "--min-duration", min_duration
+    found = memwatchdog_json("analyze", *arguments, status=len(leaking))["series"]
+    assert [series["name"] for series in found if series["alerts"]] == leaking
+    assert [series["name"] for series in found if series["verdict"] == "leaking"] == leaking
