@@ -105,6 +105,10 @@ def test_a_file_saved_on_windows(load, encoding):
     assert saved.model_dump() == load_settings(EXAMPLE).model_dump()
 
 
+def test_a_snippet_copied_from_a_web_page(load):
+    assert load('log_level\u00a0=\u00a0"DEBUG"').log_level == "debug"
+
+
 @given(st.integers(1, 2**50))
 def test_a_size_reads_back_as_it_is_shown(size):
     assert parse_size(format_size(size).replace(",", "")) == pytest.approx(size, rel=0.06)

@@ -1,6 +1,7 @@
 """The command line. Each command is a module, imported only when it runs."""
 
 import importlib
+import io
 import sys
 
 import click
@@ -41,6 +42,8 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except MemwatchdogError as error:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +76,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
             f"Cannot read the settings file {path}: {error.strerror}", "Check the --config path"
         ) from None
     lines = split_lines([raw], str(path), max_bytes=MAX_FILE_BYTES, max_line=MAX_FILE_BYTES)
+    text = "\n".join(lines) + "\n"
+    with suppress(ValueError, RecursionError):
+        return tomllib.loads(text)
     try:
-        return tomllib.loads("\n".join(lines) + "\n")
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # Copied from a web page.
     except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}",

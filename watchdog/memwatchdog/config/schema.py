@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from memwatchdog.config.values import (
     Address,
+    AnyCase,
     FullPath,
     Listen,
     Regex,
@@ -85,7 +86,7 @@ class TargetTable(_Table):
     cgroup: _Text | None = None
     children: bool = False
     limit: Annotated[int, size(1)] | None = None
-    capture: tuple[CaptureMethod, ...] = ()
+    capture: tuple[Annotated[CaptureMethod, AnyCase], ...] = ()
 
     @model_validator(mode="after")
     def _has_a_matcher(self) -> "TargetTable":
@@ -131,7 +132,7 @@ class Settings(BaseSettings):
     largest: Annotated[int, Field(gt=0)] = _WATCH.largest
     gpu: bool = _WATCH.gpu
     container_logs_dir: FullPath | None = None
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     detect: Detect = Field(default_factory=Detect)
     capture: Capture = Field(default_factory=Capture)
     history: History = Field(default_factory=History)

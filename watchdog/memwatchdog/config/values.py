@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, PlainValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 from pydantic_settings import NoDecode
 
 from memwatchdog.model.units import DAY, format_duration, format_size, parse_duration, parse_size
@@ -90,6 +90,7 @@ def _path(path: Path) -> Path:
         raise ValueError(f"the home folder in {str(path)!r} is unknown; spell it out") from None
 
 
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Listen = Annotated[Address, NoDecode, PlainValidator(_address)]
 Regex = Annotated[re.Pattern[str], PlainValidator(_pattern)]
 Uid = Annotated[int, PlainValidator(_uid)]
