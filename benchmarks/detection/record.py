@@ -2,6 +2,8 @@
 
     python -m benchmarks.detection.record SET FOLDER [SECONDS]
 
+To score the recording, put its files in traces/SET, packed by `xz -9e`.
+
 Needs gcc, a JDK, node, perl, ruby, php, lua5.4, jemalloc, tcmalloc, mimalloc and about 4 GiB.
 """
 
@@ -44,7 +46,7 @@ def record(manifest: Path, output: Path, seconds: int) -> None:
             time.sleep(max(0, began + second - time.monotonic()))
             for status, file in running:
                 sizes = [int(kib) * 1024 for kib in COUNTERS.findall(status.read_text())]
-                print(f"{time.monotonic() - began:.3f}", *sizes, sep=",", file=file)
+                print(f"{time.monotonic() - began:.1f}", *sizes, sep=",", file=file)
 
 
 if __name__ == "__main__":

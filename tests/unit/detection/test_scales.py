@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.detection import shapes
 from benchmarks.detection.cost import most_bytes_held
-from benchmarks.detection.shapes import fill, ramp, stairs, steps, teeth, total
+from benchmarks.detection.shapes import fill, ramp, stairs, steps, teeth, total, wave
 from memwatchdog.analysis.monitor import rules_for_run
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.units import DAY, HOUR, KIB, MIB
@@ -26,6 +26,13 @@ def test_a_leak_under_a_daily_cycle_is_found_in_four_days_and_holds(name):
     run = Run.of(shapes.leaking_for_weeks(Random(1))[name], 8 * DAY, 120)
     assert run.kinds[-1] == "leak"
     assert run.alerts[-1].at < 4 * DAY
+
+
+@pytest.mark.parametrize("phase", [0.25, 0.5, 0.625])
+def test_a_leak_that_outgrows_its_daily_cycle_does_not_alert_every_morning(phase):
+    run = Run.of(total(wave(200 * MIB, DAY, phase), ramp(110 * MIB / DAY)), 6 * DAY, 120)
+    assert run.kinds == ["leak", "cleared", "leak"]
+    assert run.memory.slope == pytest.approx(110 * MIB / DAY, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["daily wave", "office hours", "nightly batch", "hourly flush"])

@@ -79,7 +79,7 @@ def day_on_day(floors: Floors, bar: Bar) -> Rise | None:
     peaks = [max(floors.highs[a:b]) for a, b in pairwise(floors.edges(start, floors.end, 3))]
     gains = [after - before for row in (levels, peaks) for before, after in pairwise(row)]
     growth, dip = 3 * DAY * slope, floors.deepest_dip(start)
-    if min(gains) < 0.6 * max(gains) or dip < growth / CLEAN or growth < levels[-1] / 20:
+    if min(gains) < 0.6 * max(gains) or dip < growth / CLEAN or growth < levels[-1] / 50:
         return None
     return None if _has_fallen_as_far(floors, 5 * DAY, growth) else Rise(5 * DAY, slope, dip, 0.0)
 

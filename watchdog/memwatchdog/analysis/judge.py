@@ -113,11 +113,13 @@ class Judge:
         if end - rise.idle - onset < self.bar.duration - floors.width / 2:
             return False
         pause = rise.pause if rise.dip < rise.slope * rise.window / growth.CLEAN else 0.0
-        if self.bound and not self.bound.came_back and onset > self.bound.stopped:
-            # If the last one only paused, do not be fooled by such a pause again.
-            pause = max(pause, min(onset - self.bound.stopped, 3 * DAY) / 2)
-        base = floors.lows[floors.index(onset)]
-        base = min(base, floors.floor(onset))
+        base = floors.floor(onset)
+        if self.bound and 0 < onset - self.bound.stopped < 3 * DAY:
+            # The last one only paused, or was one wave of many. Do not be fooled that way again.
+            pause = max(
+                pause, (end if self.bound.came_back else onset) / 2 - self.bound.stopped / 2
+            )
+            base = min(base, self.bound.lowest) if self.bound.came_back else base
         self.leak = leak = Leak(onset, base, rise.window, rise.slope, rise.slope, 0.0, end, pause)
         leak.top, self.bound = leak.floor(floors), None
         self._measure(leak)
@@ -142,10 +144,23 @@ class Judge:
             leak.slope, leak.top = rise.slope, leak.floor(floors)
             leak.base = min(leak.base, floors.floor(floors.end - rise.window))
             leak.grew_at, leak.pause = floors.end, 0.0
+        if leak.longest_pause > DAY / 4 and self.rounds % 64 == 0:
+            self._look_beneath_the_day(leak)
         due = min((floors.end - leak.onset) / 30, max(self.bar.duration, leak.window / 10))
         if floors.end - leak.measured_at >= due:
             self._measure(leak)
         return None
+
+    def _look_beneath_the_day(self, leak: Leak) -> None:
+        """A leak that was found on one morning's slope is better measured from day to day."""
+        floors = self.floors
+        if floors.span < 3 * DAY or not (rise := growth.day_on_day(floors, self.bar)):
+            return
+        if rise.window > leak.window:
+            leak.onset = min(leak.onset, self._onset(rise.slope, rise.window))
+            leak.window, leak.base = rise.window, floors.floor(leak.onset)
+            leak.top, leak.pause = leak.floor(floors), 0.0
+            self._measure(leak)
 
     def _measure(self, leak: Leak) -> None:
         floors, signal = self.floors, self.signal

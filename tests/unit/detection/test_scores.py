@@ -1,0 +1,28 @@
+"""The published scores, on recordings of real programs."""
+
+from functools import cache
+
+import pytest
+
+from benchmarks.detection import cases, scores
+from memwatchdog.model.units import MINUTE
+
+
+@cache
+def recorded(group):
+    return list(cases.recorded(group))
+
+
+@pytest.mark.parametrize("interval", [1, 5, 10])
+def test_the_tuning_traces_are_all_judged_rightly(interval):
+    score = scores.Score(scores.memwatchdog, recorded("tuning"), interval)
+    assert score.missed + score.false_alarms + score.early + score.repeated == []
+    assert score.median_delay <= 18 * MINUTE
+    # These two labels give what the program loses; its resident memory grows faster.
+    off = {name for name, error in score.rate_errors.items() if error > 0.15}
+    assert off <= {"c_two_phase", "jvm_serial_list"}
+
+
+def test_generated_shapes_are_judged_rightly():
+    score = scores.Score(scores.memwatchdog, cases.synthetic(range(2)), 5)
+    assert score.missed + score.false_alarms + score.early + score.repeated == []
