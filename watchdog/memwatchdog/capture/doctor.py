@@ -10,7 +10,6 @@ from pathlib import Path
 from memwatchdog.capture.dumps import DUMPERS
 from memwatchdog.capture.trials import Outcome, attempt, attempt_apart, own_child
 from memwatchdog.config import Settings
-from memwatchdog.evidence.dump.access import yama_scope
 from memwatchdog.evidence.dump.job import Job
 from memwatchdog.evidence.environment import l4t_release, system_name
 from memwatchdog.evidence.trace import available_method
@@ -121,8 +120,6 @@ def _trials(
             yield _check(
                 section, method.value, outcome, method in needed and not _degraded(outcome)
             )
-        if (scope := yama_scope(procfs)) is not None:
-            yield Check(section, "yama", "ok", f"kernel.yama.ptrace_scope is {scope}")
 
 
 def _read_smaps(procfs: ProcFS, key: ProcessKey) -> Outcome:
