@@ -106,6 +106,14 @@ def test_a_hung_gdb_is_abandoned_at_max_pause(subject, tmp_path, stuck_gdb):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_child_of_a_killed_gdb_is_ended_too(subject, tmp_path, stuck_gdb):
+    stand_in, pidfile = Path(shutil.which("gdb", path=stuck_gdb["PATH"])), tmp_path / "child"
+    stand_in.write_text(STUCK_GDB.replace("\n", f"\nsleep 100 & echo $! > {pidfile}\n", 1))
+    options = ("--method", "gcore", "--output", tmp_path, "--max-pause", "500ms")
+    assert "abandoned" in memwatchdog("dump", subject.pid, *options, env=stuck_gdb).stderr
+    wait_for(lambda: not Path(f"/proc/{int(pidfile.read_text())}/exe").exists(), 20)
+
+
 def test_a_real_gdb_that_freezes_while_attached_is_abandoned(start, tmp_path):
     subject, frozen = start(subject_program(), 1, 0, 2), []
 

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +53,8 @@ def guard(orders: Orders) -> int:
     try:
         status, attached = _supervise(gdb, orders)
     finally:
-        gdb.kill()
+        with suppress(ProcessLookupError):  # As it attaches, gdb forks a child that stops itself.
+            os.killpg(gdb.pid, signal.SIGKILL)
         gdb.wait()
         if orders.marker:
             if status and attached:
@@ -77,6 +79,7 @@ def _supervise(gdb: "subprocess.Popen[bytes]", orders: Orders) -> tuple[int, boo
 
 
 def _confine(max_file_bytes: int) -> None:
+    os.setpgid(0, 0)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
