@@ -59,6 +59,11 @@ def test_a_25_second_run_tells_a_leak_from_its_twin(warm_up):
     assert leaking.memory.slope == pytest.approx(5e5, rel=0.1)
 
 
+def test_freeing_everything_at_exit_does_not_excuse_a_leak():
+    shape = total(ramp(5e5, end=24), steps([24], [-24 * 5e5]))
+    assert Run.of(shape, 25, 0.25, rules_for_run(25, DetectRules())).verdict == "leaking"
+
+
 @pytest.mark.parametrize(("min_duration", "interval"), QUICK_SETTINGS)
 def test_quick_settings_find_a_leak_and_its_rate(min_duration, interval):
     shape = total(ramp(50 * MIB, end=1), stairs(2e6, 0.1))

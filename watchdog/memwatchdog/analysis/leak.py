@@ -42,7 +42,9 @@ class Leak:
             self.longest_pause = max(self.longest_pause, self.pause)
             self.top, self.grew_at, self.pause = floor, floors.end, 0.0
             return False
-        given_back = abs(floor - self.base) < gained / 8
+        # It has to stay down: a program that frees everything on its way out has still leaked.
+        stays_down = max(floors.lows[-4:]) < self.base + gained / 4
+        given_back = stays_down and abs(floor - self.base) < gained / 8
         return given_back or self.pause > self.patience
 
     def end(self, floors: Floors) -> "Bound":
