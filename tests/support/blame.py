@@ -36,7 +36,7 @@ CASES = {
     "jemalloc": Case("vendor_process_frame", *LOST, "jemalloc"),
     "libpfm": Case("-l clients encode_event", "libpfm.so", "pfm_get_os_event_encoding"),
     "libyaml": Case("-l clients parse_document", "libyaml-0.so", "yaml_parser_parse"),
-    "python-zlib": Case("zlib", "libz.so", "inflateInit_"),
+    "python-zlib": Case("zlib", "libz.so", "inflateInit2_"),
     "python-sqlite": Case("sqlite", "libsqlite3.so", "sqlite3_prepare_v2"),
     "busy": Case(f"{BUSY} vendor_process_frame", *LOST),
     "busy-300-sites": Case(f"{BUSY} -s 300 vendor_process_frame", *LOST),

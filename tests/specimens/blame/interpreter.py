@@ -16,9 +16,8 @@ longest_stall, ticks = 0.0, 0
 
 
 def leak_zlib():
-    """A stream that is never ended."""
-    stream = ctypes.create_string_buffer(112)
-    library.inflateInit_(stream, zlib.ZLIB_RUNTIME_VERSION.encode(), len(stream))
+    """A stream that the standard library's module opens, and nobody lets go of."""
+    kept.append(zlib.decompressobj())
 
 
 def leak_sqlite():

@@ -1,6 +1,5 @@
 """Finds out which library keeps a process's memory, by the best method that is allowed."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -31,6 +30,7 @@ _MIN_SPAN_S = 8.0
 _SPAN_SHARE = 0.4
 _EXPLAINED = 0.6
 _CHECK_S = 0.2
+_OVERTIME_S = 2.0
 
 
 def blame(
@@ -102,6 +102,7 @@ class _Run:
             kept = self._kept(tracer, final=final)
             rate = sum(one.bytes_per_second for one in kept)
             explained = rate > _EXPLAINED * (self.growth.overall() or 0)
+            explained &= self.growth.follows_heap or not self.growth.heap
             if final or explained or self.growth.fragmentation():
                 return kept
 
@@ -112,7 +113,8 @@ class _Run:
     def _lost(self, kept: list[Kept]) -> set[int] | None:
         addresses = [b.address for one in kept for b in one.blocks if b.chunk_bytes]
         self.stage = "Looking for pointers to the blocks"
-        surveyed = self._survey(max(2.0, self.duration_s / 5)) if addresses else None
+        patience_s = min(self.duration_s / 4, self.deadline - time.monotonic())
+        surveyed = self._survey(max(_OVERTIME_S, patience_s)) if addresses else None
         if not surveyed or surveyed.lost_blocks is None:
             return None
         return set(np.intersect1d(addresses, surveyed.lost_blocks).tolist())
@@ -147,9 +149,9 @@ class _Run:
     def by_census(self, better: str | None) -> Blame:
         """Two counts of the heap name a library only where its blocks point into it."""
         self.stage = "Counting the heap"
-        patience_s = max(2.0, self.duration_s / 3)
+        patience_s = max(_OVERTIME_S, self.duration_s / 3)
         first = self._survey(patience_s)
-        end = max(self.deadline, time.monotonic() + math.sqrt(self.duration_s))
+        end = self.deadline - (time.monotonic() - self.started)  # The second takes as long.
         while time.monotonic() < end:
             self.growth.sample(self.check)
             self.check()

@@ -57,7 +57,7 @@ def conclude(
             sum(t.bytes_per_second for t in classes.values()),
             growth.virtual().bytes_per_second,
         )
-        rate = rate or max(rates)
+        rate = rate or max(*rates, resident.bytes_per_second)
         summary = f"Memory grows {format_rate(rate)}, but no library was shown to keep it"
         remedy = "Try a longer --duration, or compare two runs of `memwatchdog dump --method heap`."
         return found(Finding.INCONCLUSIVE, summary, remedy, *_clues(growth, grown))

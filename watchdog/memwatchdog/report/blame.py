@@ -1,5 +1,7 @@
 """What blame found, in the terminal."""
 
+from collections import defaultdict
+
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
@@ -8,6 +10,7 @@ from memwatchdog.model.blame import Blame, Culprit, Finding, Method
 from memwatchdog.model.units import format_duration
 
 _STACKS = 4
+_DEPTH = 8
 _STYLES = {
     Finding.FRAGMENTATION: "bold yellow",
     Finding.INCONCLUSIVE: "bold yellow",
@@ -41,10 +44,12 @@ def _show_culprit(console: Console, culprit: Culprit) -> None:
         console.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
 
     console.print(culprit.summary, style="bold red")
-    for stack in culprit.stacks[:_STACKS]:
-        share = f"{stack.bytes_per_second / culprit.bytes_per_second:.0%}".rjust(4)
-        indented(f"{share}  {stack.describe()}" if len(culprit.stacks) > 1 else stack.describe())
-    if (more := len(culprit.stacks) - _STACKS) > 0:
+    shares: defaultdict[str, float] = defaultdict(float)  # Calls in one function read alike.
+    for stack in culprit.stacks:
+        shares[stack.describe(_DEPTH)] += stack.bytes_per_second / culprit.bytes_per_second
+    for text in sorted(shares, key=lambda text: -shares[text])[:_STACKS]:
+        indented(f"{shares[text]:4.0%}  {text}" if len(shares) > 1 else text)
+    if (more := len(shares) - _STACKS) > 0:
         indented(f"and {more} more; --json and --folded have them all", "dim")
     if culprit.build_id:
         indented(f"build id {culprit.build_id}", "dim")

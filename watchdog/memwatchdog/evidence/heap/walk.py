@@ -25,7 +25,8 @@ from memwatchdog.probe.procfs import ProcFS
 
 Ints = NDArray[np.int64]
 
-_WINDOW_BYTES = 256 * KIB
+_WINDOW_BYTES = 1024 * KIB
+_WINDOW_CHUNKS = 6000
 _RETRIES = 12
 _MIN_CHUNK = 32
 _IS_MAPPED = 2
@@ -104,13 +105,13 @@ class Heap:
         held back, and failures go back to its start.
         """
         held: Chunks | None = None
-        failures, furthest, window = 0, at, _WINDOW_BYTES
+        failures, furthest, window = 0, at, 64 * KIB
         while True:
             self.pause()
             try:
                 chunks, following = self._window(at, window, arena)
             except Inconsistent:
-                failures += 1
+                failures, window = failures + 1, max(window // 4, KIB) & -16
                 if failures > _RETRIES:
                     raise
                 if held and failures > 1:
@@ -125,8 +126,9 @@ class Heap:
             if following > furthest:
                 failures, furthest = 0, following
             # Among large blocks, copying what lies between the headers would be wasted.
-            sparse = following - at > 16 * KIB * len(chunks.starts)
-            at, window = following, KIB if sparse else min(16 * window, _WINDOW_BYTES)
+            spacing = (following - at) // max(len(chunks.starts), 1)
+            dense = min(16 * window, _WINDOW_CHUNKS * spacing & -16, _WINDOW_BYTES)
+            at, window = following, KIB if spacing > 16 * KIB else max(dense, KIB)
 
     def _window(self, start: int, size: int, arena: Arena) -> tuple[Chunks, int | None]:
         """Return the chunks that begin in a window, and where the next begins, if one does."""

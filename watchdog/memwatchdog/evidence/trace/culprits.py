@@ -20,6 +20,7 @@ _LIFE_MARGIN = 1.5
 _MOMENT_S = 0.5
 _RECENT_SHARE = 0.3
 _MIN_RESIZES = 6
+_MAX_SLOWING = 50
 
 
 @dataclass(slots=True)
@@ -72,7 +73,7 @@ class _Weighing:
         return self._growth.in_use(classes) if self._by_class else Trend()
 
     def kept(self, library: str, alive: dict[Site, list[Block]]) -> list[Kept]:
-        tried = sum(site.passed for site in self._ledger.sites_of(library)) >= PASSES
+        tried = self._ledger.passes(library) >= PASSES
         found = []
         for site, blocks in alive.items():
             kept = self._survivors(site, blocks, by_trial=False)
@@ -153,7 +154,7 @@ class _Weighing:
         if classes.is_clear and (classes.bytes_per_second > 0.8 * total or slowed):
             rate = classes.bytes_per_second
         elif total and (slowed or (traced > 0.6 * total and (self.exact or traced < 1.5 * total))):
-            rate = total
+            rate = total if self.exact else min(total, _MAX_SLOWING * traced)
         else:
             rate = max(traced, classes.bytes_per_second if classes.is_clear else 0.0)
         for one in kept:

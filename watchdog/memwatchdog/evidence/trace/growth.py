@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from memwatchdog.evidence.heap.census import count
 from memwatchdog.evidence.heap.walk import Heap
 from memwatchdog.model.errors import CannotDo, ProcessGone
@@ -15,9 +13,9 @@ from memwatchdog.model.units import KIB
 from memwatchdog.probe.procfs import ProcFS
 
 _WINDOWS = 4
-_MAX_READINGS = 200
+_MAX_READINGS = 100
 _MIN_INTERVAL_S = 0.2
-_CPU_SHARE = 0.15
+_CPU_SHARE = 0.05
 _SETTLING = 0.1
 _MIN_CLEAR_BYTES = 16 * KIB
 
@@ -44,19 +42,22 @@ class Trend(NamedTuple):
 
 
 def trend(points: Sequence[tuple[float, int]]) -> Trend:
-    """Cut the readings into windows, and follow the lowest of each: a peak is not a leak."""
+    """Cut the readings into windows, and follow the lower quartile of each: peaks are no leak."""
     if len(points) < _WINDOWS:
         return Trend()
     seconds = points[-1][0] - points[0][0]
     points = points[min(int(len(points) * _SETTLING), len(points) - _WINDOWS) :]
     cuts = [len(points) * n // _WINDOWS for n in range(_WINDOWS + 1)]
     windows = [points[low:high] for low, high in pairwise(cuts)]
-    floors = [(window[0][0], min(value for _, value in window)) for window in windows]
+    floors = [
+        (window[0][0], sorted(value for _, value in window)[len(window) // 4]) for window in windows
+    ]
     slopes = [(v1 - v0) / (t1 - t0) for (t0, v0), (t1, v1) in pairwise(floors)]
     slope = (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0])
     rising = min(slopes) > max(slope, 0) / 4
-    residuals = [value - slope * moment for moment, value in points]
-    return Trend(slope, seconds, float(np.std(residuals)), rising)
+    residuals = sorted(value - slope * moment for moment, value in points)
+    trim = len(residuals) // 10
+    return Trend(slope, seconds, (residuals[~trim] - residuals[trim]) / 2.5, rising)
 
 
 class _HeapReading(NamedTuple):
@@ -126,8 +127,9 @@ class Growth:
             )
         finally:
             heap.pause = pause
-        wait_s = min((time.process_time() - cpu) / _CPU_SHARE, 1.5 * self._longest_walk_s)
-        self._next_walk = started + max(self._interval_s, wait_s)
+        thrifty_s = min((time.process_time() - cpu) / _CPU_SHARE, self._longest_walk_s)
+        tracing_s = 2.5 * (time.monotonic() - started)  # Little is traced during a walk.
+        self._next_walk = started + max(self._interval_s, thrifty_s, tracing_s)
 
     @property
     def follows_heap(self) -> bool:
@@ -164,8 +166,10 @@ class Growth:
 
     def overall(self) -> float | None:
         """Return the bytes a second by which the process clearly grows, if it does."""
-        clear = [t.bytes_per_second for t in (self.in_use(), self.resident()) if t.is_clear]
-        return max(clear, default=None)
+        used, resident = self.in_use(), self.resident()
+        inside = used.bytes_per_second * used.is_clear
+        outside = resident.bytes_per_second - max(self.heap_size().bytes_per_second, 0)
+        return inside + outside * (resident.is_clear and outside > inside) or None
 
     def growing_classes(self) -> dict[int, Trend]:
         """Return the size classes that clearly grow, fastest first."""

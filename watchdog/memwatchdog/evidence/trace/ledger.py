@@ -57,6 +57,10 @@ class Site:
     missed: int = 0
     """Trials by watchpoint: blocks that lived, blocks that went, and times that none was caught."""
 
+    @property
+    def is_spotless(self) -> bool:
+        return not (self.longest_life_s or self.seen_again)
+
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -101,6 +105,9 @@ class Ledger:
 
     def sites_of(self, library: str) -> list[Site]:
         return [site for site in self.sites.values() if site.library == library]
+
+    def passes(self, library: str) -> int:
+        return sum(site.passed for site in self.sites_of(library))
 
     def newest(self, cover: Cover) -> Iterator[Block]:
         return takewhile(lambda block: block.cover is cover, reversed(self.blocks.values()))

@@ -31,7 +31,7 @@ CORE_SHARE = 0.07
 BURST_S = 0.018
 """What hits may cost it in one go."""
 
-_BUSY_LEASE_S, _QUIET_LEASE_S = 0.04, 0.4
+_BUSY_LEASE_S, _QUIET_LEASE_S = 0.045, 0.5
 _SLOW_CLOSE_S = 0.25  # The kernel takes this long, at worst, to remove a uprobe.
 _BIRTHS_TO_INHERIT = 3
 _ACCESS = {Role.HEADER: perf.READ_WRITE, Role.CONTENT: perf.WRITE}
@@ -111,13 +111,18 @@ class Rig:
         return self._credit_s / BURST_S
 
     @property
+    def is_busy(self) -> bool:
+        """Whether the budget ran out lately."""
+        return self._pumped_at < self._busy_until
+
+    @property
     def _leased(self) -> bool:
         return self.uprobes or self.lanes.inherit
 
     @property
     def _lease_s(self) -> float:
         watching = self._armed and all(armed.probe.role in _ACCESS for armed in self._armed)
-        busy = self._pumped_at < self._busy_until and not self.uprobes and not watching
+        busy = self.is_busy and not self.uprobes and not watching
         return _BUSY_LEASE_S if busy else _QUIET_LEASE_S
 
     def arm(self, probe: Probe) -> Armed:

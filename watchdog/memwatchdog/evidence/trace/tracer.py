@@ -16,12 +16,20 @@ from memwatchdog.evidence.trace.channels import Probe, Role, find_channels
 from memwatchdog.evidence.trace.growth import Growth, Trend
 from memwatchdog.evidence.trace.ledger import MAX_BLOCKS, Block, Cover, Ledger
 from memwatchdog.evidence.trace.rig import Armed, Hit, Rig
-from memwatchdog.evidence.trace.trials import PASSES, Suspect, next_suspect, shows_release
+from memwatchdog.evidence.trace.trials import (
+    PASSES,
+    Suspect,
+    next_suspect,
+    shows_release,
+    watched_in_time,
+)
 
 _SLICE_S = (0.06, 0.24)
 _UPROBE_SLICE_S = (0.3, 0.9)
-_TICK_S, _HURRIED_TICK_S = 0.008, 0.0005
+_TICK_S, _HURRIED_TICK_S = 0.02, 0.001
 _CATCH_S = 1.0
+_CATCH_ATTEMPTS = 6
+_ENOUGH_SIZES = 1000
 _SAMPLING_SHARE = 0.35
 _MATURITY_SHARE = 0.35
 _MIN_MATURITY_S = 3.0
@@ -44,9 +52,12 @@ class Tracer:
         self._promising: set[Probe] = set()
         self._promising_at = 0.0
         self._hurried_until = 0.0
+        self._turn = 0
+        self._last_turn: dict[Probe, int] = {}
 
     def scout(self, seconds: float) -> None:
         """Find out which allocating functions the program uses."""
+        self._rest(time.monotonic() + seconds, 0.7)
         end = time.monotonic() + seconds
         owners = {probe: ledger for ledger in self.ledgers for probe in ledger.channel.entries}
         while time.monotonic() < end:
@@ -56,7 +67,7 @@ class Tracer:
                 if not ledger.useful[probe]
             }
             self._rest(end, 0.7)
-            chosen = _draw(weights, self._rig.slots)
+            chosen = self._draw(weights, self._rig.slots)
             self._slice([self._arm(probe, owners[probe], None) for probe in chosen], None, end)
 
     def candidates(self) -> list[Ledger]:
@@ -113,7 +124,7 @@ class Tracer:
                 if rig.credit < 0.45 or len(ledger.blocks) >= MAX_BLOCKS:
                     self._tick()
                     continue
-                chosen = _draw(self._weights(ledger), rig.slots - len(cover.releases))
+                chosen = self._draw(self._weights(ledger), rig.slots - len(cover.releases))
                 self._slice([self._arm(probe, ledger, cover) for probe in chosen], cover, end)
                 if rig.credit > 0.8:
                     self._growth.sample(lambda: self._pump_within(cover))
@@ -133,14 +144,32 @@ class Tracer:
         channel, useful = ledger.channel, ledger.useful
         active = {probe.function for probe in useful} | {channel.entries[0].function}
         borrowed = Counter(probe.function for probe in channel.returns if probe.borrowed)
-        weights = {probe: 3.0 if probe.function in active else 0.5 for probe in channel.entries}
+        caught = {probe.function for probe in useful if probe.role is Role.RETURN}
+        weights = {
+            probe: 3.0 if 0 < useful[probe] < _ENOUGH_SIZES or not channel.has_headers else 1.0
+            for probe in channel.entries
+        }
+        weights |= {probe: 0.7 for probe in channel.entries if probe.function not in active}
         for probe in channel.returns:
             if useful[probe]:
                 weights[probe] = 24.0 if probe in self._promising else 8.0
             else:
                 share = min(1.0, 2 / borrowed[probe.function]) if probe.borrowed else 1.0
-                weights[probe] = share * (4.0 if probe.function in active else 0.1)
+                used = 4.0 if probe.function in caught else 16.0
+                weights[probe] = share * (used if probe.function in active else 0.1)
         return weights
+
+    def _draw(self, weights: dict[Probe, float], count: int) -> list[Probe]:
+        """Take the probes that are most overdue, with some jitter."""
+        self._turn += 1
+
+        def overdue(probe: Probe) -> float:
+            waited = self._turn - self._last_turn.get(probe, -4)
+            return weights[probe] * waited * random.uniform(0.6, 1.4)
+
+        chosen = sorted(weights, key=overdue, reverse=True)[:count]
+        self._last_turn |= dict.fromkeys(chosen, self._turn)
+        return chosen
 
     def _slice(self, armed: list[Armed], cover: Cover | None, end: float) -> None:
         length_s = random.uniform(*(_UPROBE_SLICE_S if self._rig.uprobes else _SLICE_S))
@@ -154,33 +183,34 @@ class Tracer:
     def _try(self, ledger: Ledger, suspect: Suspect, deadline: float) -> bool:
         """Watch fresh blocks of a suspect's, and say whether its library now stands proved."""
         watches: dict[Armed, Block] = {}
-        for _ in range(12):
+        for _ in range(_CATCH_ATTEMPTS):
             self._rest(deadline)
-            if time.monotonic() > deadline - ledger.maturity_s:
+            room = self._rig.slots - len(_releases(ledger, self._rig)) - len(watches)
+            if not room or time.monotonic() > deadline - ledger.maturity_s:
                 break
-            if watches := self._catch(ledger, suspect):
+            watches |= self._catch(ledger, suspect, room)
+            if len(watches) + ledger.passes(suspect.library) >= PASSES:
                 break
-        else:
-            for site in suspect.sites:
-                site.missed += 1
-        end = time.monotonic() + ledger.maturity_s
+        for site in () if watches else suspect.sites:
+            site.missed += 1
+        end = max((armed.since for armed in watches), default=0) + ledger.maturity_s
 
         def standing() -> list[Block]:
             return [b for a, b in watches.items() if a.intact and ledger.blocks.get(b.address) is b]
 
-        while time.monotonic() < end and standing() and self._rig.credit > 0:
+        while time.monotonic() < end and standing() and self._rig.credit > -2:
             self._tick()
             self._growth.sample(self._pump)
         for block in standing() if time.monotonic() >= end else ():
             block.site.passed += 1
         self._disarm(*watches)
-        return sum(site.passed for site in ledger.sites_of(suspect.library)) >= PASSES
+        return ledger.passes(suspect.library) >= PASSES
 
-    def _catch(self, ledger: Ledger, suspect: Suspect) -> dict[Armed, Block]:
+    def _catch(self, ledger: Ledger, suspect: Suspect, room: int) -> dict[Armed, Block]:
         """Each watchpoint is set while releases are still watched, so that none can slip by."""
         ledger.focus = suspect.callers
         with self._covering(ledger) as cover:
-            room, end = self._rig.slots - len(cover.releases), time.monotonic() + _CATCH_S
+            end = time.monotonic() + _CATCH_S
             armed = self._arm(random.choice(suspect.probes), ledger, cover)
             fresh: list[Block] = []
             while time.monotonic() < end and armed.intact and self._holds(cover):
@@ -190,13 +220,13 @@ class Tracer:
                 if len(fresh) > room or (fresh and self._rig.credit < 0.7):
                     break
             self._disarm(armed)
-            fresh = suspect.pick(ledger.newest(cover))[:room] if self._holds(cover) else []
+            fresh = suspect.pick(ledger.newest(cover))[:room]
             watches = {self._watch(ledger, block): block for block in fresh}
         ledger.focus = None
         late = [
             armed
             for armed, block in watches.items()
-            if cover.until < armed.since or ledger.blocks.get(block.address) is not block
+            if not watched_in_time(block, armed) or ledger.blocks.get(block.address) is not block
         ]
         self._disarm(*late)
         return {armed: block for armed, block in watches.items() if armed not in late}
@@ -214,8 +244,7 @@ class Tracer:
 
     @contextmanager
     def _covering(self, ledger: Ledger) -> Iterator[Cover]:
-        releases = ledger.channel.releases[: self._rig.slots - 1]
-        cover = Cover([self._arm(probe, ledger, None) for probe in releases])
+        cover = Cover([self._arm(probe, ledger, None) for probe in _releases(ledger, self._rig)])
         yield cover
         self._disarm(*cover.releases)
 
@@ -224,6 +253,8 @@ class Tracer:
 
     def _arm(self, probe: Probe, ledger: Ledger, cover: Cover | None) -> Armed:
         armed = self._rig.arm(probe)
+        if self._rig.is_busy:
+            self._hurried_until = time.monotonic() + 0.01
         self._listeners[armed] = lambda hit: ledger.record(hit, cover)
         if cover and probe.role is Role.RETURN:
             ledger.slices[probe].append((armed, cover, self._rig.lanes.sampled_share))
@@ -237,8 +268,8 @@ class Tracer:
 
     def _pump(self) -> None:
         hits = self._rig.pump()
-        if len(hits) > 50:
-            self._hurried_until = time.monotonic() + 0.02
+        if hits and self._rig.credit < 0.9:
+            self._hurried_until = time.monotonic() + 0.01
         for hit in hits:
             if listen := self._listeners.get(hit.armed):
                 listen(hit)
@@ -264,6 +295,5 @@ class Tracer:
             time.sleep(random.uniform(0, 0.02))
 
 
-def _draw(weights: dict[Probe, float], count: int) -> list[Probe]:
-    """Draw without replacement."""
-    return sorted(weights, key=lambda probe: random.expovariate(weights[probe]))[:count]
+def _releases(ledger: Ledger, rig: Rig) -> list[Probe]:
+    return ledger.channel.releases[: rig.slots - 1]
