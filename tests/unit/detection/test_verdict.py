@@ -72,6 +72,19 @@ def test_an_alert_holds_while_the_leak_lasts(habit, seed):
     assert Run.of(shape, 12 * HOUR, 10).kinds == ["leak"]
 
 
+def test_a_heap_that_grows_in_ever_rarer_larger_steps_leaks():
+    # Each step takes a minute, and settles a little higher, as a JVM's does.
+    enlargements = [(150, 10), (270, 19), (450, 30), (900, 39), (1530, 60)]
+    heap = total(
+        *(ramp(mib * MIB / 60, at, at + 60) for at, mib in enlargements), steps([1680], [3 * MIB])
+    )
+    assert Run.of(heap, 45 * MINUTE).kinds == ["leak"]
+
+
+def test_ever_rarer_steps_of_one_size_do_not():
+    assert Run.of(steps([150, 300, 600, 1200, 2400], [30 * MIB] * 5), HOUR).kinds == []
+
+
 def test_min_growth_sets_the_smallest_leak():
     assert Run.of(ramp(1000), HOUR).kinds == ["leak"]
     assert Run.of(ramp(1000), HOUR, rules=DetectRules(min_growth_bytes=8 * MIB)).kinds == []

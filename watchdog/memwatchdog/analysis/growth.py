@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from memwatchdog.analysis import stats
@@ -16,6 +16,8 @@ STRAIGHT = 0.06
 """Troughs within this share of the growth of one line are not there by chance."""
 CLEAN = 8
 """Nor is growth of this many times the deepest dip."""
+STEP = 0.02
+"""A rise of this share of the whole, within one bucket, is part of a step."""
 
 
 class Bar(NamedTuple):
@@ -64,7 +66,7 @@ def sustained(floors: Floors, window: float, bar: Bar) -> Rise | None:
             return None
         if unevenness < STRAIGHT:
             return rise
-    elif window < 1.15 * bar.duration or not _beats_noise(floors, window, slope):
+    elif window < 1.15 * bar.duration or not _beats_noise(floors, rise):
         return None
     return None if _has_fallen_as_far(floors, window, growth) else rise
 
@@ -84,14 +86,15 @@ def day_on_day(floors: Floors, bar: Bar) -> Rise | None:
     return None if _has_fallen_as_far(floors, 5 * DAY, growth) else Rise(5 * DAY, slope, dip, 0.0)
 
 
-def _beats_noise(floors: Floors, window: float, slope: float) -> bool:
+def _beats_noise(floors: Floors, rise: Rise) -> bool:
     """The thresholds are high because many windows are tried, and loads wander."""
-    start = floors.end - window
-    # Beneath regular waves, the troughs lie on a line.
-    points = troughs(floors, start, 8, slope)
-    along, error, _ = stats.least_squares(points)
-    if len(points.times) == 8 and along > 18 * error:
-        return True
+    start, tall = floors.end - rise.window, rise.dip > rise.slope * rise.window / 2
+    # Beneath regular waves, the troughs lie on a line. Fewer of them must lie closer to it.
+    for count, errors in ((8, 18), (BLOCKS, 30))[: 1 + tall]:
+        points = troughs(floors, start, count, rise.slope)
+        along, error, _ = stats.least_squares(points)
+        if len(points.times) == count and along > errors * error:
+            return True
     # In quick random noise, the whole series does.
     points = floors.evenly_since(start)
     if len(points.times) < MIN_POINTS:
@@ -110,7 +113,10 @@ def in_widening_steps(floors: Floors, bar: Bar) -> Rise | None:
         return None
     waits = [after - before for before, after in pairwise(steps.times)]
     rates = stats.rates(steps)
-    if waits != sorted(waits) or waits[-1] > 3 * waits[-2] or min(rates) < 0.6 * max(rates):
+    if waits != sorted(waits) or waits[-1] > 3 * waits[-2]:
+        return None
+    # The first of them may still hold some warm-up, so it is given more room.
+    if min(rates[1:]) < 0.6 * max(rates[1:]) or min(rates) < 0.4 * max(rates):
         return None
     window, growth = floors.end - steps.times[0], steps.values[-1] - steps.values[0]
     if growth < steps.values[-1] / 10 or _has_fallen_as_far(floors, window, growth):
@@ -198,16 +204,22 @@ def _has_fallen_as_far(floors: Floors, window: float, growth: float) -> bool:
 
 def _last_steps(floors: Floors, count: int, least: float) -> Points:
     """Return the time of each of the last steps that stayed, and the floor after it."""
-    times, lows, enough = floors.times, floors.lows, least
-    steps, level, top = Points([], []), lows[-1], lows[-1]
-    for index in range(len(times) - 1, 1, -1):
-        # Two buckets at a time, since a step may straddle an edge.
-        level = min(level, lows[index])
-        size = level - min(lows[index - 2], lows[index - 1])
-        if size >= enough and level > lows[index - 1] + size / 3 and level <= top:
-            steps.times.insert(0, times[index])
-            steps.values.insert(0, level)
-            if len(steps.times) == count:
-                break
-            enough, top = max(least, size / 4), level - size * 0.9
+    times, lows = floors.times, floors.lows
+    # A sample may catch a table between its old size and its new one: ignore a lone low bucket.
+    held = [lows[0], *map(max, lows[1:], map(min, lows, lows[2:])), lows[-1]]
+    kept = list(accumulate(reversed(held), min))[::-1]
+    runs: list[list[int]] = []  # A step may take a few buckets, as new heap is touched.
+    for index, (before, after) in enumerate(pairwise(kept), 1):
+        if after - before >= least and after - before >= after * STEP:
+            if runs and index - runs[-1][1] <= 2:
+                runs[-1][1] = index
+            else:
+                runs.append([index, index])
+    steps, enough = Points([], []), 0.0
+    for first, last in reversed(runs):
+        size = kept[last] - kept[first - 1]
+        if size >= enough and first > 1 and len(steps.times) < count:  # Not the start-up.
+            steps.times.insert(0, (times[first] + times[last]) / 2)
+            steps.values.insert(0, kept[last])
+            enough = size / 4
     return steps

@@ -105,7 +105,7 @@ class Judge:
 
     def _stepped_lately(self) -> bool:
         lows = self.floors.lows
-        return min(lows[-4:]) - lows[-5] >= max(self.bar.growth, lows[-1] / 50)
+        return min(lows[-4:]) - lows[-5] >= max(self.bar.growth, lows[-1] * growth.STEP)
 
     def _open(self, rise: Rise) -> bool:
         floors, end = self.floors, self.floors.end
