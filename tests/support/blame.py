@@ -2,12 +2,20 @@
 
 import ctypes.util
 import os
+import random
+import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
+from memwatchdog.evidence.trace import available_method
 from tests.support.specimens import SOURCES, Specimen, build
-from tests.support.tools import unavailable
+from tests.support.tools import MEMWATCHDOG, unavailable, wait_for
 
 HARD = ("-s", "-fomit-frame-pointer", "-fno-builtin-malloc", "-fno-builtin-free")
 BUSY = "-a 200000 -e 200"
@@ -31,7 +39,7 @@ CASES = {
     "list": Case("vendor_remember", "libvendor.so", "vendor_remember"),
     "c++": Case(MAKE_WIDGET, *WIDGETS),
     "worker": Case("-t worker -i 40 vendor_process_frame", *LOST),
-    "short-threads": Case("-t short vendor_process_frame", *LOST),
+    "short-threads": Case("-t short -f vendor_process_frame", *LOST),
     "mmap": Case("-m vendor_map", "libvendor.so", "vendor_map"),
     "jemalloc": Case("vendor_process_frame", *LOST, "jemalloc"),
     "libpfm": Case("-l clients encode_event", "libpfm.so", "pfm_get_os_event_encoding"),
@@ -109,6 +117,56 @@ class Meter(NamedTuple):
 
 def read_meter(specimen):
     return Meter(*map(float, specimen.ask().split()))
+
+
+def perf_events(pid):
+    links = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            links.append(os.readlink(descriptor))
+    return links.count("anon_inode:[perf_event]")
+
+
+@contextmanager
+def tracing(specimen, *options):
+    """Yield a blame that has started to trace, and kill it afterwards."""
+    command = [MEMWATCHDOG, "blame", str(specimen.pid), "--json", *options]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            wait_for(lambda: perf_events(tracer.pid) > 5 or tracer.children(), what="probes")
+            yield tracer
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                tracer.kill()
+
+
+def freeze_while_armed(tracer):
+    """Stop the tracer, and the process that holds its events, as a cgroup freezer would."""
+    for _ in range(2000):
+        family = [tracer, *tracer.children()]
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+            for member in family:
+                member.suspend()
+            wait_for(lambda: tracer.status() == psutil.STATUS_STOPPED)
+            rings = Path(f"/proc/{tracer.pid}/maps").read_text().count("[perf_event]")
+            if sum(perf_events(member.pid) for member in family) > 2 * rings + 2:
+                return
+        thaw(tracer)
+        time.sleep(random.uniform(0, 0.02))
+    raise AssertionError("no probe was ever armed")
+
+
+def thaw(tracer):
+    for member in (*tracer.children(), tracer):
+        with suppress(psutil.NoSuchProcess):
+            member.resume()
+
+
+def check_unharmed(specimen):
+    """It goes on working, and all its breakpoint slots come free."""
+    ticks = read_meter(specimen).ticks
+    wait_for(lambda: read_meter(specimen).ticks > ticks + 40, what="the specimen to go on")
+    wait_for(lambda: available_method(specimen.pid).slots == available_method().slots)
 
 
 def grade(name, document):

@@ -57,6 +57,7 @@ void vendor_dispatch(void) {
     static void (*const sites[])(void) = {SITES(SITE_ADDRESS)};
     static unsigned calls;
     sites[calls++ % 300]();
+    USE(calls);
 }
 
 /* The rest are healthy. */

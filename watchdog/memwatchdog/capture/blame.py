@@ -26,7 +26,7 @@ from memwatchdog.probe.procfs import ProcFS
 Progress = Callable[[str, float | None], None]
 
 _SCOUT_S = 1.5
-_MIN_SPAN_S = 8.0
+_SPAN_S, _MIN_SPAN_S = 18.0, 8.0
 _SPAN_SHARE = 0.4
 _EXPLAINED = 0.6
 _CHECK_S = 0.2
@@ -94,7 +94,8 @@ class _Run:
             tracer.scout(min(_SCOUT_S, self.duration_s / 12))
             candidates, left_s = tracer.candidates(), self.deadline - time.monotonic()
             waiting = max(sum(not tracer.visits[ledger] for ledger in candidates), 1)
-            span_s = max(min(left_s / waiting, _SPAN_SHARE * self.duration_s), _MIN_SPAN_S)
+            usual_s = max(_SPAN_S, _SPAN_SHARE * self.duration_s)
+            span_s = max(min(left_s / waiting, usual_s), _MIN_SPAN_S)
             self.stage = f"Tracing {candidates[0].channel.name}"
             span_s = span_s if left_s - span_s >= _MIN_SPAN_S else left_s
             tracer.follow(candidates[0], span_s, self.deadline)

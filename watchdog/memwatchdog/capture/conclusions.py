@@ -11,7 +11,7 @@ NO_ALLOCATOR = (
     "No malloc was found to trace: the program is static and stripped, is not 64-bit, or manages "
     "its own memory. Tracing needs a dynamic C library, or the program's symbol table."
 )
-TOO_BUSY = "The program allocates too fast for uprobes, which cannot trace in short bursts."
+TOO_BUSY = "The program allocates, or starts threads, too fast for uprobes."
 
 _MAX_CULPRITS = 10
 _MIN_SHARE = 0.02

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from memwatchdog.model.frames import Frame
+from memwatchdog.model.frames import Frame, without_parameters
 from memwatchdog.model.units import format_rate
 
 
@@ -37,7 +37,8 @@ class Stack:
     def describe(self, depth: int = 12) -> str:
         """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)"."""
         homes = [frame.library for frame in (self.frames[0], *self.frames)]
-        names = [f.describe(home) for f, home in zip(self.frames[:depth], homes, strict=False)]
+        brief = [f._replace(function=without_parameters(f.function)) for f in self.frames[:depth]]
+        names = [frame.describe(home) for frame, home in zip(brief, homes, strict=False)]
         return " < ".join(names + ["…"] * (len(self.frames) > depth))
 
     def to_json(self) -> dict[str, Any]:

@@ -17,6 +17,10 @@ _ALLOCATOR_FUNCTION = re.compile(
     r"|[mr]allocx|strn?dup|v?asprintf|mmap(64)?|mremap)(@.*)?"
     r"|operator new.*|_Zn[aw][mj].*|__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*"
 )
+_CONTAINER = re.compile(
+    r"([^\s(]+ )?(std::(__cxx11::|__1::|__detail::)?|__gnu_cxx::)"
+    r"(vector|deque|list|basic_string|_Vector_|_Deque_|_Rb_tree|_Hashtable|_Map_base|\w*allocator)"
+)
 
 
 class Frame(NamedTuple):
@@ -41,6 +45,16 @@ class Frame(NamedTuple):
         return self.function if self.library == home else f"{self.function} ({self.library})"
 
 
+def without_parameters(function: str | None) -> str | None:
+    """Return "Cache::add" for "Cache::add(std::pair<int, int> const&) const"."""
+    name, depth = (function or "").removesuffix(" const"), 0
+    for at in reversed(range(len(name))) if name.endswith(")") else ():
+        depth += (name[at] == ")") - (name[at] == "(")
+        if not depth:
+            return name[:at] or function
+    return function
+
+
 def is_allocator_library(library: str) -> bool:
     """Say whether a file name is that of a replacement for the C library's malloc."""
     return bool(_ALLOCATOR_LIBRARY.fullmatch(library))
@@ -54,8 +68,15 @@ def is_runtime(library: str | None, function: str | None) -> bool:
 
 
 def blamed_index(frames: Sequence[Frame]) -> int | None:
-    """Return the innermost frame outside the allocator and the C and C++ runtimes."""
-    return next((i for i, f in enumerate(frames) if not is_runtime(f.library, f.function)), None)
+    """Return the innermost frame outside the allocator and the C and C++ runtimes.
+
+    Libraries share one copy of a standard container's code, so its home proves nothing.
+    """
+    own = [i for i, f in enumerate(frames) if not is_runtime(f.library, f.function)]
+    user = next((i for i in own if not _CONTAINER.match(frames[i].function or "")), None)
+    if user is not None and frames[user].library not in (frames[own[0]].library, None):
+        return user
+    return next(iter(own), None)
 
 
 def entry_index(frames: Sequence[Frame], blamed: int) -> int:
@@ -73,7 +94,7 @@ def entry_index(frames: Sequence[Frame], blamed: int) -> int:
     return entry
 
 
-def entry_function(frames: Sequence[Frame]) -> str | None:
+def entry_function(frames: Sequence[Frame], program: str | None = None) -> str | None:
     """Return the function through which the first frame's library was reached.
 
     A program, or a library on its own thread, has no caller: its innermost name says more.
@@ -81,4 +102,5 @@ def entry_function(frames: Sequence[Frame]) -> str | None:
     entry = entry_index(frames, 0)
     names = [f.function for f in frames[: entry + 1] if f.library == frames[0].library]
     called = any(not is_runtime(f.library, f.function) for f in frames[entry + 1 : entry + 2])
-    return next(filter(None, reversed(names) if called else names), None)
+    outermost = called and frames[0].library != program
+    return next(filter(None, reversed(names) if outermost else names), None)

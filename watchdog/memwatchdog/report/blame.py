@@ -1,10 +1,9 @@
 """What blame found, in the terminal."""
 
+import textwrap
 from collections import defaultdict
 
 from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
 
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method
 from memwatchdog.model.units import format_duration
@@ -41,15 +40,18 @@ def show_blame(console: Console, blame: Blame) -> None:
 
 def _show_culprit(console: Console, culprit: Culprit) -> None:
     def indented(text: str, style: str = "") -> None:
-        console.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
+        lines = textwrap.wrap(text, console.width, initial_indent="  ", subsequent_indent=" " * 8)
+        console.print("\n".join(lines), style=style, soft_wrap=True)
 
     console.print(culprit.summary, style="bold red")
     shares: defaultdict[str, float] = defaultdict(float)  # Calls in one function read alike.
     for stack in culprit.stacks:
         shares[stack.describe(_DEPTH)] += stack.bytes_per_second / culprit.bytes_per_second
-    for text in sorted(shares, key=lambda text: -shares[text])[:_STACKS]:
+    worst = sorted(shares, key=lambda text: -shares[text])[:_STACKS]
+    shown = [text for text in worst if shares[text] >= shares[worst[0]] / 50]
+    for text in shown:
         indented(f"{shares[text]:4.0%}  {text}" if len(shares) > 1 else text)
-    if (more := len(shares) - _STACKS) > 0:
+    if (more := len(shares) - len(shown)) > 0:
         indented(f"and {more} more; --json and --folded have them all", "dim")
     if culprit.build_id:
         indented(f"build id {culprit.build_id}", "dim")

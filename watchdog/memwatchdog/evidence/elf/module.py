@@ -122,6 +122,7 @@ class Modules:
         self._modules: list[Module] = []
         self._starts: list[int] = []
         self.refresh()
+        self.program_name = file_name(procfs.exe(memory.pid)) if self._modules else None
 
     def refresh(self) -> bool:
         """Follow dlopen and dlclose, and say whether anything changed."""

@@ -52,7 +52,7 @@ def is_glibc(module: Module) -> bool:
 def find_main_arena(modules: Modules) -> Arena | None:
     """Look in the C library or, for a static program, in the program."""
     holders = [m for m in modules if m.name.startswith(("libc.so", "libc-")) and is_glibc(m)]
-    for module in holders or list(modules)[:1]:
+    for module in holders or [m for m in modules if m.name == modules.program_name]:
         for start, end in module.data_ranges:
             for top_field in _candidates(modules.memory, start & -8, end):
                 if arena := _close_ring(modules.memory, top_field):

@@ -19,6 +19,7 @@ from memwatchdog.probe.procfs import ProcFS
 STACK_BYTES = 8 * KIB
 _MAX_SLOTS = 4
 _MIN_SLOTS = 3
+_MAX_UPROBE_THREADS = 32  # Removing one takes a tenth of a second a thread, and it traps meanwhile.
 _TRIAL_CALLS = 30
 _MIN_HIT_S = 4e-6
 
@@ -67,6 +68,8 @@ def available_method(pid: int | None = None, *, best: Method = Method.BREAKPOINT
             "Hardware breakpoints are missing here, or a debugger or another blame holds them; "
             "they need CONFIG_HAVE_HW_BREAKPOINT and a hypervisor that passes them on."
         )
+    if procfs.stat(pid).threads > _MAX_UPROBE_THREADS:
+        return Access(Method.CENSUS, f"{better} Uprobes take up to {_MAX_UPROBE_THREADS} threads.")
     if cost := _hit_seconds(events, uprobe_at(procfs, os.getpid(), address)):
         return Access(Method.UPROBES, better, _MAX_SLOTS, cost)
     return Access(Method.CENSUS, f"{better} Uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS.")

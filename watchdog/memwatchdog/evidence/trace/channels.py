@@ -84,10 +84,10 @@ class Channel:
 def find_channels(code: Code) -> list[Channel]:
     """Every loaded allocator counts: a library loaded with RTLD_DEEPBIND skips a preloaded one."""
     found: list[Channel] = []
-    for index, module in enumerate(code.modules):
+    for module in code.modules:
         if module.name.startswith("ld-") and not module.name.startswith("ld-musl"):
             continue
-        functions = _Functions(code, module, is_program=index == 0)
+        functions = _Functions(code, module, is_program=module.name == code.modules.program_name)
         own: list[Channel] = []
         for allocating, releasing in _FAMILIES if functions.prefix is not None else ():
             if channel := functions.channel(allocating, releasing):

@@ -213,7 +213,7 @@ def _stack(kept: Kept) -> Stack:
         kept.bytes,
         max(len(kept.blocks), 1),
         kept.bytes_per_second,
-        entry_function(frames),
+        entry_function(frames, kept.ledger.code.modules.program_name),
         kept.site.allocator,
     )
 

@@ -95,6 +95,7 @@ class Rig:
         self._armed: list[Armed] = []
         self._events: dict[int, _Event] = {}
         self._held: list[Hit] = []
+        self._touched: set[_Event] = set()
         self._places: dict[int, Uprobe] = {}
         self._hit_seconds = access.hit_seconds
         self._burst_hits = max(int(BURST_S / access.hit_seconds), 64)
@@ -205,9 +206,12 @@ class Rig:
     def pump(self) -> list[Hit]:
         """Return the new hits in the order of time. Call it every few milliseconds."""
         now = time.monotonic()
+        self._drain()
         self._credit_s = min(self._credit_s + CORE_SHARE * (now - self._pumped_at), BURST_S)
         self._pumped_at = now
-        self._drain()
+        for event in self._touched:
+            self._top_up(event)
+        self._touched.clear()
         if self._credit_s < BURST_S / 8:
             self._busy_until = now + 3
         self._check_lease(renew=True)
@@ -225,15 +229,12 @@ class Rig:
                 armed.end(self._lease.ends_at)
 
     def _drain(self) -> None:
-        touched: set[_Event] = set()
         for ring in self.lanes:
             if data := ring.take():
-                last = self._read(data, touched)
+                last = self._read(data)
                 self._check_overflow(ring, len(data), last)
-        for event in touched:
-            self._top_up(event)
 
-    def _read(self, data: bytes, touched: set[_Event]) -> float:
+    def _read(self, data: bytes) -> float:
         moment, hits = 0.0, 0
         for kind, words in perf.records(data):
             if kind == perf.RECORD_FORK and words[0] & 0xFFFFFFFF == self._pid:
@@ -243,7 +244,7 @@ class Rig:
             elif kind == perf.RECORD_SAMPLE and (event := self._events.get(words[0])):
                 moment, hits = words[3] / 1e9, hits + 1
                 event.hits += 1
-                touched.add(event)
+                self._touched.add(event)
                 if event.hits >= event.allowed:
                     event.armed.end(moment)
                 if words[2] & 0xFFFFFFFF == self._pid and words[4]:

@@ -27,16 +27,17 @@ from memwatchdog.evidence.trace.trials import (
 _SLICE_S = (0.06, 0.24)
 _UPROBE_SLICE_S = (0.3, 0.9)
 _TICK_S, _HURRIED_TICK_S = 0.02, 0.001
+_GLANCE_S = 7.0
 _CATCH_S = 1.0
 _CATCH_ATTEMPTS = 6
 _ENOUGH_SIZES = 1000
 _SAMPLING_SHARE = 0.35
-_MATURITY_SHARE = 0.35
-_MIN_MATURITY_S = 3.0
+_MATURITY_SHARE = 0.12
+_MIN_MATURITY_S = 3.5
 
 
 class TooBusy(Exception):
-    """Uprobes cannot be switched off quickly enough to trace this program in bursts."""
+    """Uprobes can neither trace in short bursts nor follow threads as they are born."""
 
 
 class Tracer:
@@ -52,6 +53,7 @@ class Tracer:
         self._promising: set[Probe] = set()
         self._promising_at = 0.0
         self._hurried_until = 0.0
+        self._started = time.monotonic()
         self._turn = 0
         self._last_turn: dict[Probe, int] = {}
 
@@ -89,17 +91,26 @@ class Tracer:
         return growth.in_use() if exact else growth.resident()
 
     def follow(self, ledger: Ledger, seconds: float, deadline: float) -> None:
-        """Trace one channel for about so long, or until a trial has proved a library."""
+        """Trace one channel for about so long, or until a trial has proved a library.
+
+        One that keeps nothing soon makes way for another that has not had its turn.
+        """
         started, bursts = time.monotonic(), self.bursts
         end = started + seconds
-        maturity_s = max(min(_MIN_MATURITY_S, seconds / 2), _MATURITY_SHARE * seconds)
-        ledger.maturity_s = ledger.maturity_s or maturity_s
+        maturity_s = max(_MIN_MATURITY_S, _MATURITY_SHARE * (deadline - self._started))
+        ledger.maturity_s = ledger.maturity_s or min(maturity_s, seconds / 2)
         trials_from = started + (0.0 if ledger.slices else _SAMPLING_SHARE * seconds)
         self.visits[ledger] += 1
-        while (now := time.monotonic()) < end:
+        others_wait = any(other.useful and not self.visits[other] for other in self.ledgers)
+        glance_end = started + _GLANCE_S if others_wait else end
+
+        def until() -> float:
+            return end if self._promising or self.bursts > bursts else min(end, glance_end)
+
+        while (now := time.monotonic()) < until():
             self._rest(end)
             busy = self.bursts - bursts >= 2
-            if busy and self._rig.uprobes and self._rig.births == 0:
+            if busy and self._rig.uprobes:
                 raise TooBusy
             in_time = trials_from <= now <= deadline - ledger.maturity_s
             if busy and in_time and (suspect := self._suspect(ledger)):
@@ -109,18 +120,18 @@ class Tracer:
             elif busy and in_time:
                 trials_from = now + 1
             else:
-                self._sample(ledger, end)
+                self._sample(ledger, until)
 
     def _suspect(self, ledger: Ledger) -> Suspect | None:
-        if self._rig.uprobes or ledger.channel.maps:
+        if ledger.channel.maps:
             return None
         ledger.poll()
         return next_suspect(ledger, self._growth)
 
-    def _sample(self, ledger: Ledger, end: float) -> None:
+    def _sample(self, ledger: Ledger, until: Callable[[], float]) -> None:
         rig = self._rig
         with self._covering(ledger) as cover:
-            while time.monotonic() < end and self._holds(cover):
+            while time.monotonic() < (end := until()) and self._holds(cover):
                 if rig.credit < 0.45 or len(ledger.blocks) >= MAX_BLOCKS:
                     self._tick()
                     continue
@@ -179,6 +190,8 @@ class Tracer:
             if not all(each.intact for each in armed):
                 break
         self._disarm(*armed)
+        if self._rig.uprobes and self._rig.credit < -2:
+            raise TooBusy
 
     def _try(self, ledger: Ledger, suspect: Suspect, deadline: float) -> bool:
         """Watch fresh blocks of a suspect's, and say whether its library now stands proved."""
