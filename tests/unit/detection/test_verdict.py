@@ -81,6 +81,10 @@ def test_a_heap_that_grows_in_ever_rarer_larger_steps_leaks():
     assert Run.of(heap, 45 * MINUTE).kinds == ["leak"]
 
 
+def test_stairs_too_wide_for_a_window_leak():
+    assert Run.of(steps([400, 1040, 1610, 2230], [16 * MIB] * 4), 45 * MINUTE).kinds == ["leak"]
+
+
 def test_ever_rarer_steps_of_one_size_do_not():
     assert Run.of(steps([150, 300, 600, 1200, 2400], [30 * MIB] * 5), HOUR).kinds == []
 

@@ -113,7 +113,7 @@ def in_widening_steps(floors: Floors, bar: Bar) -> Rise | None:
         return None
     waits = [after - before for before, after in pairwise(steps.times)]
     rates = stats.rates(steps)
-    if waits != sorted(waits) or waits[-1] > 3 * waits[-2]:
+    if any(after < 0.85 * before for before, after in pairwise(waits)) or waits[-1] > 3 * waits[-2]:
         return None
     # The first of them may still hold some warm-up, so it is given more room.
     if min(rates[1:]) < 0.6 * max(rates[1:]) or min(rates) < 0.4 * max(rates):
