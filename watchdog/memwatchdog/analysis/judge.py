@@ -105,7 +105,9 @@ class Judge:
 
     def _stepped_lately(self) -> bool:
         lows = self.floors.lows
-        return min(lows[-4:]) - lows[-5] >= max(self.bar.growth, lows[-1] * growth.STEP)
+        level = min(lows[-4:])
+        tall = level - lows[-5] >= max(self.bar.growth, lows[-1] * growth.STEP)
+        return tall and level > max(lows[-40:-MIN_POINTS])
 
     def _open(self, rise: Rise) -> bool:
         floors, end = self.floors, self.floors.end
