@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,9 +66,14 @@ class Cgroups:
             # Another container's cgroup is outside our view, but is mounted in its own.
             inside = f"{self._proc_root}/{pid}/root/sys/fs/cgroup" + "/memory" * (version == 1)
             return [Cgroup(name.replace("/..", "") or "/", inside, version)]
-        parts = [part for part in name.removeprefix(root).split("/") if part]
-        below = ["/".join(["", *parts[:depth]]) for depth in range(len(parts), -1, -1)]
-        return [Cgroup(root + path or "/", mount + path, version) for path in below[:_MAX_DEPTH]]
+        return _ancestry(name, root, mount, version)
+
+
+@lru_cache(maxsize=256)
+def _ancestry(name: str, root: str, mount: str, version: int) -> list[Cgroup]:
+    parts = [part for part in name.removeprefix(root).split("/") if part]
+    below = ["/".join(["", *parts[:depth]]) for depth in range(len(parts), -1, -1)]
+    return [Cgroup(root + path or "/", mount + path, version) for path in below[:_MAX_DEPTH]]
 
 
 def read_limit(cgroup: Cgroup) -> CgroupLimit | None:

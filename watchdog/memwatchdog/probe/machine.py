@@ -58,3 +58,9 @@ def read_paging(proc_root: Path) -> tuple[object, int | None]:
 
 def read_max_map_count(proc_root: Path) -> int | None:
     return read_number(f"{proc_root}/sys/vm/max_map_count")
+
+
+def read_newest_pid(proc_root: Path) -> int | None:
+    """Return the last pid handed out. While it stays the same, no process has started."""
+    last = read_small(f"{proc_root}/loadavg", 128).split()[-1:]
+    return int(last[0]) if last and last[0].isdigit() else None

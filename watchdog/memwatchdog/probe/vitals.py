@@ -22,8 +22,16 @@ _MAX_DESCRIPTORS_LISTED = 2**20
 _OPEN_FILES = re.compile(rb"Max open files +(\d{1,20}) ")
 
 
+class Surroundings(NamedTuple):
+    """What seldom changes, and costs half of a checkup to read."""
+
+    lineage: list[Cgroup]
+    max_open_files: int | None
+
+
 class Checkup(NamedTuple):
     stat: Stat
+    surroundings: Surroundings
     vitals: Vitals
     limits: list[Limit]
     cgroup: Cgroup | None
@@ -42,11 +50,13 @@ class VitalsReader:
         self._shared_until = 0.0
         self._v1_caches: dict[Cgroup, tuple[int, int, int]] = {}
 
-    def read(self, pid: int, latest: Sample, limit_bytes: int | None) -> Checkup:
+    def read(
+        self, pid: int, latest: Sample, limit_bytes: int | None, known: Surroundings | None = None
+    ) -> Checkup:
         if (now := time.monotonic()) > self._shared_until:
             self._shared, self._shared_until = {}, now + self._fresh_s
         stat = self._procfs.stat(pid)
-        lineage = self._cgroups.lineage(pid)
+        lineage, max_open_files = known = known or self._surroundings(pid)
         own = lineage[0] if lineage else None
         limits = self._memory_limits(lineage, latest)
         if limit_bytes:
@@ -55,8 +65,8 @@ class VitalsReader:
         descriptors = self._descriptors(pid)
         if most := self._once(machine.read_max_map_count, self._procfs.root):
             limits.append(Limit(Signal.MAPPINGS, "vm.max_map_count", most))
-        if open_files := _OPEN_FILES.search(machine.read_small(self._procfs.path(pid, "limits"))):
-            limits.append(Limit(Signal.DESCRIPTORS, "open files limit", int(open_files[1])))
+        if max_open_files:
+            limits.append(Limit(Signal.DESCRIPTORS, "open files limit", max_open_files))
         gpu_bytes = self.gpu.used_bytes(pid) if self.gpu else None
         kernel_bytes = self._kernel_bytes(pid, own) if own else None
         if nearest and kernel_bytes is not None:
@@ -66,7 +76,12 @@ class VitalsReader:
         if self.gpu and gpu_bytes is not None:
             limits += self.gpu.limits(pid)
         vitals = Vitals(stat.threads, descriptors, kernel_bytes, gpu_bytes, nearest)
-        return Checkup(stat, vitals, limits, own, own and self._once(cgroups.read_oom_kills, own))
+        oom_kills = own and self._once(cgroups.read_oom_kills, own)
+        return Checkup(stat, known, vitals, limits, own, oom_kills)
+
+    def _surroundings(self, pid: int) -> Surroundings:
+        open_files = _OPEN_FILES.search(machine.read_small(self._procfs.path(pid, "limits")))
+        return Surroundings(self._cgroups.lineage(pid), int(open_files[1]) if open_files else None)
 
     def _once(self, read: Callable[[Any], _T], subject: Hashable) -> _T:
         """Share a reading of the machine or a cgroup among the processes of one round."""

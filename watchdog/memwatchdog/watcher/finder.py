@@ -8,6 +8,7 @@ from functools import partial
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.rules import Matcher, Target, WatchRules
 from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.machine import read_newest_pid
 from memwatchdog.probe.matching import Candidate, examine, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.watcher.workers import Workers
@@ -52,7 +53,8 @@ class Finder:
     @property
     def settled(self) -> bool:
         """Whether every process has been examined once under the present rules."""
-        return not self._unanswered
+        pidfiles = (target.name for target in self._rules.targets if target.matcher.pidfile)
+        return not self._unanswered and all(name in self._pidfiles for name in pidfiles)
 
     @property
     def denied(self) -> int:
@@ -64,30 +66,44 @@ class Finder:
         logs_dir = rules.container_logs_dir
         self._containers = ContainerNames(logs_dir) if logs_dir else None
         self._inherited.clear()
-        self._unanswered = set(self._known or self._procfs.pids())
+        self._any_may_count = not rules.targets or any(t.children for t in rules.targets)
+        self._newest_pid: int | None = None
+        self._unanswered = self._pids()
+
+    def _pids(self) -> set[int]:
+        """Listing /proc is most of a quiet tick's cost, so it is done only where it can tell."""
+        matchers = [target.matcher for target in self._rules.targets]
+        if not self._any_may_count and all(one.pid or one.pidfile for one in matchers):
+            return set(filter(None, [*(one.pid for one in matchers), *self._pidfiles.values()]))
+        newest, earlier = read_newest_pid(self._procfs.root), self._newest_pid
+        self._newest_pid = newest
+        if newest and newest == earlier and self._turns and not self._any_may_count:
+            return set(self._known)
+        return set(self._procfs.pids())
 
     def scan(self) -> None:
-        pids = set(self._procfs.pids())
-        new, gone = pids - self._known.keys(), self._known.keys() - pids
-        for pid in gone:
-            del self._known[pid]
+        pids = self._pids()
+        new = pids - self._known.keys()
+        gone = [self._known.pop(pid) for pid in self._known.keys() - pids]
         self._known.update(dict.fromkeys(new))
         self._unanswered &= pids
         for target in self._rules.targets:
             if path := target.matcher.pidfile:
-                then = partial(self._take_pidfile, target.name)
-                self._workers.submit(
-                    partial(read_pidfile, path), then, key=("pidfile", target.name)
-                )
+                key, then = ("pidfile", target.name), partial(self._take_pidfile, target.name)
+                self._workers.submit(partial(read_pidfile, path), then, key=key)
         for pid in pids.intersection(new.union(*self._young, self._unanswered, self._next_turns())):
             self._submit(pid)
         self._young.append(new if len(new) < len(pids) else set())
-        if gone:
+        if any(map(self._counts, gone)):
             self._changed()
+
+    def _counts(self, found: Candidate | None) -> bool:
+        return found is not None and (self._any_may_count or bool(found.targets))
 
     def forget(self, pid: int) -> None:
         """It exited or ran another program: the next scan examines whatever has the pid then."""
         self._known.pop(pid, None)
+        self._newest_pid = None
 
     def _next_turns(self) -> list[int]:
         if not self._turns:
@@ -116,12 +132,17 @@ class Finder:
         earlier, self._known[pid] = self._known[pid], found
         awaited = pid in self._unanswered
         self._unanswered.discard(pid)
-        if awaited or not rules.targets or _essence(found) != _essence(earlier):
+        differs = not rules.targets or _essence(found) != _essence(earlier)
+        if awaited or (differs and (self._counts(found) or self._counts(earlier))):
             self._changed()
 
     def _take_pidfile(self, target: str, pid: int | None) -> None:
-        if self._pidfiles.get(target) != pid:
+        if self._pidfiles.get(target, 0) != pid:
             self._pidfiles[target] = pid
+            if pid and pid not in self._known:
+                self._known[pid] = None
+                self._unanswered.add(pid)
+                self._submit(pid)
             self._changed()
 
     def wanted(self, watched: set[tuple[str, int]]) -> Wanted:

@@ -198,8 +198,11 @@ class Watcher:
         self._surveyor.schedule(subjects, now, len(self._subjects))
 
     def _check_up(self, subject: Subject) -> Checkup | None:
+        """A process changes its cgroup and limits early if ever; they matter once it grows."""
+        quiet = subject.onset is None and subject.checkups > 2 and subject.checkups % 10
+        known, limit_bytes = subject.surroundings if quiet else None, subject.target.limit_bytes
         with suppress(CannotDo):
-            return self._vitals.read(subject.found.view, subject.sample, subject.target.limit_bytes)
+            return self._vitals.read(subject.found.view, subject.sample, limit_bytes, known)
         return None
 
     def _take_checkup(self, subject: Subject, checkup: Checkup | None) -> None:
@@ -212,7 +215,8 @@ class Watcher:
             return
         subject.note_vitals(checkup.vitals)
         subject.cgroup, subject.cgroup_oom_kills = checkup.cgroup, checkup.oom_kills
-        subject.limits = checkup.limits
+        subject.limits, subject.surroundings = checkup.limits, checkup.surroundings
+        subject.checkups += 1
         subject.monitor.set_limits(checkup.limits)
 
     def _release(self, subject: Subject) -> None:
@@ -260,6 +264,7 @@ class Watcher:
         subject.reader.close()
         if not examined:
             self._finder.forget(subject.process.pid)
+            self._mark()  # It may have made room under the cap.
         died = not self._procfs.has_memory(subject.process)
         self._listener.ended(
             subject, died=died, oom_killed=self._was_oom(subject) if died else False

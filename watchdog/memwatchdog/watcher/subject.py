@@ -16,6 +16,7 @@ from memwatchdog.probe.cgroups import Cgroup
 from memwatchdog.probe.counters import CounterReader, Counters
 from memwatchdog.probe.matching import Candidate
 from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.probe.vitals import Surroundings
 
 _NOTHING_SLOW = (None,) * 5
 
@@ -41,6 +42,8 @@ class Subject:
 
         self.vitals = Vitals()
         self.vitals_due = 0.0
+        self.checkups = 0
+        self.surroundings: Surroundings | None = None
         self.limits: Sequence[Limit] = ()
         self.cgroup: Cgroup | None = None
         self.cgroup_oom_kills: int | None = None
