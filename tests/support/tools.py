@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / "build/tools"
 MEMWATCHDOG = str(Path(sys.executable).with_name("memwatchdog"))
 
 
@@ -21,8 +22,9 @@ def unavailable(reason):
 
 
 def need(program):
-    """Return the path of a system program."""
-    return shutil.which(program) or unavailable(f"{program} is missing; `make test` installs it")
+    """Return the path of a system program, or of one that .ci/deploy-tools installed."""
+    found = shutil.which(program, path=TOOLS / "bin") or shutil.which(program)
+    return found or unavailable(f"{program} is missing; `make test` installs it")
 
 
 def need_root(why):

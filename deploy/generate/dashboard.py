@@ -1,0 +1,197 @@
+"""The dashboard: the fleet, soonest to die first, and then one process."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+ONE = 'instance="$instance", pid="$pid"'
+BY_PROCESS = "by(instance, target, pid)"
+NEVER = 10**10
+"""Stands for no forecast, so that those rows sort last."""
+
+
+def query(expr: str, name: str, **more: object) -> Json:
+    return {"datasource": SOURCE, "refId": name, "expr": expr, **more}
+
+
+def panel(kind: str, title: str, place: tuple[int, ...], defaults: Json, **more: object) -> Json:
+    return {
+        "type": kind,
+        "title": title,
+        "datasource": SOURCE,
+        "gridPos": dict(zip("xywh", place, strict=True)),
+        "fieldConfig": {"defaults": defaults, "overrides": []},
+        **more,
+    }
+
+
+def override(name: str, **properties: object) -> Json:
+    return {
+        "matcher": {"id": "byName", "options": name},
+        "properties": [{"id": key, "value": value} for key, value in properties.items()],
+    }
+
+
+def steps(*colours: tuple[float | None, str]) -> Json:
+    return {"mode": "absolute", "steps": [{"value": at, "color": c} for at, c in colours]}
+
+
+def count(title: str, x: int, expr: str, colour: str) -> Json:
+    defaults = {"decimals": 0, "thresholds": steps((None, "green"), (1, colour))}
+    targets = [query(f"{expr} or vector(0)", "A", instant=True)]
+    return panel("stat", title, (x, 0, 6, 3), defaults, targets=targets)
+
+
+def chart(
+    title: str, place: tuple[int, int], unit: str, series: dict[str, str], text: str, stack: bool
+) -> Json:
+    look = {"fillOpacity": 40 if stack else 0, "stacking": {"mode": "normal" if stack else "none"}}
+    targets = [
+        query(expr, name, legendFormat=legend)
+        for name, (legend, expr) in zip("ABCDEF", series.items(), strict=False)
+    ]
+    defaults = {"unit": unit, "custom": look}
+    return panel("timeseries", title, (*place, 12, 8), defaults, description=text, targets=targets)
+
+
+def fleet() -> Json:
+    resident = f"sum {BY_PROCESS} (memwatchdog_resident_bytes)"
+    soonest = f"min {BY_PROCESS} (memwatchdog_time_to_limit_seconds)"
+    columns = {
+        "Time to limit": f"{soonest} or 0 * {resident} + {NEVER}",
+        "Leaking": f"max {BY_PROCESS} (memwatchdog_leaking)",
+        "Growth an hour": f"3600 * sum {BY_PROCESS} (memwatchdog_growth_bytes_per_second)",
+        "Resident": resident,
+        "Limit": f"sum {BY_PROCESS} (memwatchdog_limit_bytes)",
+    }
+    names = dict(zip("ABCDE", columns, strict=True))
+    renamed = {f"Value #{name}": column for name, column in names.items()}
+    table = panel(
+        "table",
+        "Fleet, by time to limit",
+        (0, 3, 24, 9),
+        {},
+        targets=[
+            query(columns[c], name, instant=True, format="table") for name, c in names.items()
+        ],
+        transformations=[
+            {"id": "merge", "options": {}},
+            {
+                "id": "organize",
+                "options": {"excludeByName": {"Time": True}, "renameByName": renamed},
+            },
+            {"id": "sortBy", "options": {"sort": [{"field": "Time to limit"}]}},
+        ],
+    )
+    never = {"type": "value", "options": {str(NEVER): {"text": "not in sight"}}}
+    leaking = {"0": {"text": "no"}, "1": {"text": "leaking", "color": "red"}}
+    link = (
+        "/d/memwatchdog?${__url_time_range}&${datasource:queryparam}"
+        "&var-instance=${__data.fields.instance}&var-pid=${__data.fields.pid}"
+    )
+    coloured = {"custom.cellOptions": {"type": "color-text"}}
+    urgency = steps((None, "red"), (3600, "orange"), (86400, "text"))
+    table["fieldConfig"]["overrides"] = [
+        override("Time to limit", unit="s", mappings=[never], thresholds=urgency, **coloured),
+        override("Leaking", mappings=[{"type": "value", "options": leaking}], **coloured),
+        override("target", links=[{"title": "Show this process", "url": link}]),
+        *(override(name, unit="bytes") for name in ("Growth an hour", "Resident", "Limit")),
+    ]
+    return table
+
+
+def of(metric: str) -> str:
+    return f"memwatchdog_{metric}{{{ONE}}}"
+
+
+def process() -> list[Json]:
+    memory = {"{{kind}}": of("resident_bytes"), "swap": of("swap_bytes"), "GPU": of("gpu_bytes")}
+    growth = {
+        "trend": "3600 * " + of("growth_bytes_per_second"),
+        "{{region}}": f"3600 * {of('region_growth_bytes_per_second')} != 0",
+    }
+    counts = {name: of(name) for name in ("threads", "mappings", "descriptors")}
+    charts = (
+        ("Memory by region", "bytes", {"{{region}}": of("region_bytes")}, "Resident memory."),
+        (
+            "Growth an hour",
+            "bytes",
+            growth,
+            "The detector's slope, and each region's since the onset.",
+        ),
+        (
+            "Blamed, an hour",
+            "bytes",
+            {"{{library}}": "3600 * " + of("blamed_bytes_per_second")},
+            "Growth that tracing put down to a library. Empty until an alert has run `blame`.",
+        ),
+        (
+            "Top libraries",
+            "bytes",
+            {"{{library}}": of("library_bytes")},
+            "Their own mappings. What a library allocates shows under the heap.",
+        ),
+        ("Memory by kind", "bytes", memory, "Not stacked: some drivers count GPU memory in anon."),
+        ("Threads, mappings, descriptors", "short", counts, "Leaks that RSS hides."),
+    )
+    return [
+        chart(title, (12 * (n % 2), 13 + 8 * (n // 2)), unit, series, text, stack=n == 0)
+        for n, (title, unit, series, text) in enumerate(charts)
+    ]
+
+
+def variable(name: str, source: str) -> Json:
+    return {"type": "query", "name": name, "datasource": SOURCE, "query": source, "refresh": 2}
+
+
+def annotation(name: str, colour: str, expr: str, title: str) -> Json:
+    look = {"enable": True, "iconColor": colour, "titleFormat": title}
+    return {"name": name, "datasource": SOURCE, "expr": expr, **look}
+
+
+def dashboard() -> Json:
+    row = {"type": "row", "title": "Process $pid on $instance", "collapsed": False, "panels": []}
+    panels = [
+        count("Leaking", 0, f"count(max {BY_PROCESS} (memwatchdog_leaking) == 1)", "red"),
+        count(
+            "Reach a limit within a day",
+            6,
+            f"count(min {BY_PROCESS} (memwatchdog_time_to_limit_seconds) < 86400)",
+            "red",
+        ),
+        count("Targets missing", 12, "count(memwatchdog_target_processes == 0)", "orange"),
+        count("Processes watched", 18, "sum(memwatchdog_target_processes)", "green"),
+        fleet(),
+        row | {"gridPos": {"x": 0, "y": 12, "w": 24, "h": 1}},
+        *process(),
+    ]
+    known = "label_values(memwatchdog_virtual_bytes{}, {})"
+    return {
+        "uid": "memwatchdog",
+        "title": "memwatchdog",
+        "tags": ["memory"],
+        "schemaVersion": 41,
+        "graphTooltip": 1,
+        "refresh": "1m",
+        "time": {"from": "now-24h", "to": "now"},
+        "templating": {
+            "list": [
+                {"type": "datasource", "name": "datasource", "query": "prometheus"},
+                variable("instance", known.format("", "instance")),
+                variable("pid", known.format('{instance="$instance"}', "pid")),
+            ]
+        },
+        "annotations": {
+            "list": [
+                annotation("Leaks", "red", f"{of('leaking')} == 1", "Leaking {{signal}}"),
+                annotation(
+                    "Alerts",
+                    "orange",
+                    f'ALERTS{{{ONE}, alertstate="firing"}}',
+                    "{{alertname}}",
+                ),
+            ]
+        },
+        "panels": [one | {"id": number} for number, one in enumerate(panels, start=1)],
+    }

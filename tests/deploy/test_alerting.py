@@ -1,0 +1,78 @@
+"""A real leak, through Prometheus and Alertmanager to a receiver, and into every panel."""
+
+import json
+import os
+import re
+import sys
+
+import yaml
+
+from tests.support.daemon import QUICK, target
+from tests.support.prometheus import alertmanager, prometheus
+from tests.support.receiver import Receiver
+from tests.support.specimens import build
+from tests.support.tools import ROOT, wait_for
+
+DEPLOY = ROOT / "deploy"
+SERVICE = f"""
+import runpy, sys
+print("ready", flush=True)
+sys.argv[1:] = ["--leak"]
+runpy.run_path({str(ROOT / "examples/service.py")!r}, run_name="__main__")
+"""
+
+
+def dashboard_queries():
+    dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+    targets = [query for panel in dashboard["panels"] for query in panel.get("targets", ())]
+    for query in targets + dashboard["annotations"]["list"]:
+        yield query["expr"].removesuffix(" or vector(0)")  # That would hide a misspelt name.
+    for variable in dashboard["templating"]["list"][1:]:
+        yield re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1]
+
+
+def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
+    app = start(sys.executable, "-c", SERVICE)
+    nvml = build("leaks/nvml.c", "-shared", "-fPIC", name="libnvidia-ml.so.1")
+    settings = QUICK + '[capture]\nblame_duration = "8s"\n' + target("absent", comm="no-such")
+    watchdog = daemon(
+        settings + target(pid=app.pid, limit="1GiB", capture=["blame"]),
+        env=os.environ
+        | {"MEMWATCHDOG_GPU": "true", "LD_LIBRARY_PATH": str(nvml.parent), "GPU_PID": str(app.pid)},
+    )
+    instance = watchdog.url.removeprefix("http://")
+
+    def heard(status):
+        """Wait for the alert about memory to be delivered so."""
+        while True:
+            for alert in receiver.next()["alerts"]:
+                about = alert["labels"]["alertname"], alert["labels"].get("signal"), alert["status"]
+                if about == ("MemwatchdogLeaking", "memory", status):
+                    return alert["annotations"]["summary"]
+
+    watchdog.expect("library blamed")
+    with (
+        Receiver() as receiver,
+        alertmanager(tmp_path, receiver.url) as manager,
+        prometheus(
+            tmp_path,
+            watchdog,
+            rule_files=[str(DEPLOY / "prometheus/rules.yml")],
+            alerting={"alertmanagers": [{"static_configs": [{"targets": [manager]}]}]},
+        ) as query,
+    ):
+        assert re.fullmatch(
+            rf"app \(pid {app.pid}\) on {instance} is leaking [\d.]+[MG]iB/h, "
+            r"in the heap region, kept by libz\.so\S*",
+            heard("firing"),
+        )
+        for expression in dashboard_queries():
+            filled = expression.replace("$instance", instance).replace("$pid", str(app.pid))
+            wait_for(lambda filled=filled: query(filled), 10, filled)
+        provisioning = (DEPLOY / "grafana/provisioning/alerting/memwatchdog.yml").read_text()
+        *_, region, library, _ = yaml.safe_load(provisioning)["groups"][0]["rules"][0]["data"]
+        assert query(region["model"]["expr"])[0]["metric"]["region"] == "heap"
+        assert query(library["model"]["expr"])[0]["metric"]["library"].startswith("libz.so")
+
+        app.kill()
+        assert heard("resolved")
