@@ -58,7 +58,7 @@ def sustained(floors: Floors, window: float, bar: Bar) -> Rise | None:
         return None
     kept = floors.kept_since(start)
     unevenness = _unevenness(kept, points.times[-1], slope) / growth
-    if unevenness > 0.5 * math.sqrt(min(growth / max(levels[-1], bar.small_size), 1)):
+    if unevenness > 0.5 * min(growth / max(levels[-1], bar.small_size), 1) ** 0.6:
         return None
     rise = Rise(window, slope, floors.deepest_dip(start), *_pauses(kept, slope / 4))
     if growth > CLEAN * rise.dip:
