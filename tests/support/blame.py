@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import pytest
 
 from memwatchdog.evidence.trace import available_method
 from tests.support.specimens import SOURCES, Specimen, build
@@ -54,7 +55,8 @@ CASES = {
     "one-time": Case("vendor_load_once"),
     "full-cache": Case("vendor_cache"),
     "fragmentation": Case("vendor_fragment"),
-    "slow": Case("-e 2000 vendor_process_frame", *LOST),
+    "slow": Case("-e 1000 vendor_process_frame", *LOST),
+    "slow-beside-busier": Case("-a 7000 -e 3500 vendor_process_frame", *LOST),
     "aligned": Case("vendor_align", "libvendor.so", "vendor_align"),
     "realloc": Case("vendor_append", "libvendor.so", "vendor_append"),
     "deepbind": Case("-l plugin -d vendor_remember", "libplugin.so", "vendor_remember", "jemalloc"),
@@ -69,6 +71,11 @@ CASES = {
     "busy-short-threads": Case("-a 200000 -e 1000 -t short vendor_process_frame", *LOST),
     "cache-jemalloc": Case("vendor_cache", preload="jemalloc"),
 }
+
+
+def needs(method):
+    if (access := available_method(best=method)).method is not method:
+        pytest.skip(f"this kernel does not allow {method.value}: {access.better}")
 
 
 def library(source, name, *flags):
@@ -91,6 +98,10 @@ def server(decoy="decoy.c"):
     search = ":".join(["$ORIGIN", *(str(path.parent) for path in linked)])
     program = build("blame/server.c", *HARD, "-rdynamic", *linked, "-ldl", f"-Wl,-rpath,{search}")
     return program, *linked
+
+
+def heap_program(*flags):
+    return build("blame/heap.c", *HARD, *flags)
 
 
 @cache

@@ -45,8 +45,8 @@ threading.Thread(target=answer).start()
 print("ready", flush=True)
 for ticks in itertools.count():
     started = time.thread_time()
-    for call in range(100 * ticks, 100 * ticks + 100):
-        decoy.decoy_work(ctypes.c_ulong(call), 2000, 1)
+    for call in range(50 * ticks, 50 * ticks + 50):
+        decoy.decoy_work(ctypes.c_ulong(call), 1000, 1)
     leak()
     longest_stall = max(longest_stall, time.thread_time() - started)
     time.sleep(0.05)

@@ -24,7 +24,7 @@ enum { TICKS_A_SECOND = 200, HELD_SECONDS = 2 };
 void decoy_work(unsigned long call, unsigned held, unsigned sites), decoy_map(void);
 void vendor_process_frame(void);
 
-static unsigned rate = 2000, every = 100, sites = 1, maps, forks;
+static unsigned rate = 1000, every = 50, sites = 1, maps, forks;
 static const char *threads = "";
 static void (*function)(void);
 static volatile double longest_stall;

@@ -30,6 +30,7 @@ _SPAN_S, _MIN_SPAN_S = 18.0, 8.0
 _SPAN_SHARE = 0.4
 _EXPLAINED = 0.6
 _CHECK_S = 0.2
+_FEW_REFUSALS = 5
 _OVERTIME_S = 2.0
 
 
@@ -86,12 +87,15 @@ class _Run:
                 if found.finding is not Finding.LEAK:
                     raise
                 return replace(found, notes=("The process ended while it was traced.",))
-        return self._conclude(access, tracer, kept, self._lost(kept))
+        found = self._conclude(access, tracer, kept, self._lost(kept))
+        if rig.refusals > _FEW_REFUSALS and not found.culprits:
+            return replace(found, notes=(*found.notes, conclusions.NO_SLOTS))
+        return found
 
     def _follow(self, tracer: Tracer) -> list[Kept]:
         while True:
             self.stage = "Finding the allocators in use"
-            tracer.scout(min(_SCOUT_S, self.duration_s / 12))
+            tracer.scout(min(_SCOUT_S, self.duration_s / 7))
             candidates, left_s = tracer.candidates(), self.deadline - time.monotonic()
             waiting = max(sum(not tracer.visits[ledger] for ledger in candidates), 1)
             usual_s = max(_SPAN_S, _SPAN_SHARE * self.duration_s)

@@ -11,6 +11,7 @@ NO_ALLOCATOR = (
     "No malloc was found to trace: the program is static and stripped, is not 64-bit, or manages "
     "its own memory. Tracing needs a dynamic C library, or the program's symbol table."
 )
+NO_SLOTS = "A debugger or another blame held the breakpoints. Run this again once it has ended."
 TOO_BUSY = "The program allocates, or starts threads, too fast for uprobes."
 
 _MAX_CULPRITS = 10

@@ -11,10 +11,10 @@ from memwatchdog.evidence.elf.module import Module
 
 _MAX_FUNCTIONS = 2_000_000
 _MAX_ENTRY_BYTES = 256 * 1024
+_PARSING_WEIGHT = 100  # Running a byte of instructions takes far longer than reading it.
 _MAX_CACHED_ROWS = 200_000
-_INDEX_HEADER = (
-    b"\x01\x1b\x03\x3b"  # Version 1 with 32-bit relative entries: all that linkers emit.
-)
+# Version 1 with 32-bit relative entries: all that linkers emit.
+_INDEX_HEADER = b"\x01\x1b\x03\x3b"
 _POINTER_FORMATS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
 _PC_RELATIVE = 0x10
 
@@ -151,6 +151,7 @@ class _Program:
 class UnwindTable:
     def __init__(self, module: Module, frame_register: int) -> None:
         self._memory = module.memory
+        self._allowance = module.allowance
         self._frame_register = frame_register
         self._base = module.unwind_index or 0
         self._functions: dict[int, Function | None] = {}
@@ -158,7 +159,7 @@ class UnwindTable:
         header, data = self._memory.read(self._base, 12), b""
         if header.startswith(_INDEX_HEADER):
             count = min(int.from_bytes(header[8:], "little"), _MAX_FUNCTIONS)
-            data = self._memory.read(self._base + 12, 8 * count)
+            data = module.read_table(self._base + 12, 8 * count)
         index = np.frombuffer(data, "<i4", len(data) // 8 * 2).reshape(-1, 2)
         self._starts, self._entries = index[:, 0].astype(np.int64), index[:, 1].copy()
 
@@ -184,7 +185,7 @@ class UnwindTable:
 
     def _entry(self, address: int) -> _Reader:
         size = int.from_bytes(self._memory.read(address, 4), "little")
-        if size > _MAX_ENTRY_BYTES:
+        if size > _MAX_ENTRY_BYTES or not self._allowance.take(_PARSING_WEIGHT * size):
             raise ValueError("entry too large")
         return _Reader(self._memory.read(address + 4, size), address + 4)
 

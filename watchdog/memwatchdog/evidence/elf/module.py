@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from memwatchdog.evidence.elf.symbols import Symbols, dynamic_symbols, file_symbols
+from memwatchdog.evidence.elf.symbols import Allowance, Symbols, dynamic_symbols, file_symbols
 from memwatchdog.evidence.memory import PAGE_BYTES, Memory
 from memwatchdog.model.mapping import Mapping, file_name
 from memwatchdog.probe.procfs import ProcFS
 
 MAX_MODULES = 4096
 _MAX_SEGMENTS = 128
+_MAX_SPAN = 2**40
+_MAX_DATA_SEGMENTS = 8
 _MAX_NOTE_BYTES = 4096
 _MAX_DYNAMIC_BYTES = 16 * 1024
 _PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
@@ -37,6 +39,7 @@ class Module:
         self.path = path
         self.name = file_name(path)
         self.inode = 0
+        self.allowance = Allowance()
         self._segments = segments
         loads = self._of_kind(_PT_LOAD)
         self.start = start
@@ -55,8 +58,15 @@ class Module:
         if len(data) < 56 * count:
             return None
         segments = [Segment(*fields) for fields in struct.iter_unpack("<II6Q", data)]
-        loadable = any(segment.kind == _PT_LOAD for segment in segments)
-        return cls(memory, start, path, segments) if loadable else None
+        loads = [segment for segment in segments if segment.kind == _PT_LOAD]
+        if not loads or loads[0].address > start + PAGE_BYTES:
+            return None
+        if all(0 <= load.address - loads[0].address < _MAX_SPAN - load.size for load in loads):
+            return cls(memory, start, path, segments)
+        return None
+
+    def read_table(self, address: int, size: int) -> bytes:
+        return self.memory.read(address, self.allowance.take(size))
 
     def _of_kind(self, kind: int) -> list[Segment]:
         return [segment for segment in self._segments if segment.kind == kind]
@@ -87,7 +97,7 @@ class Module:
             (self.bias + load.address, self.bias + load.address + load.size)
             for load in self._of_kind(_PT_LOAD)
             if load.flags & _PF_W
-        ]
+        ][:_MAX_DATA_SEGMENTS]
 
     @cached_property
     def exports(self) -> Symbols:
@@ -99,14 +109,15 @@ class Module:
                 if tag == 0:
                     break
                 tags[tag] = value
-        return dynamic_symbols(self.memory, tags, self.bias)
+        return dynamic_symbols(self.read_table, tags, self.bias)
 
     @cached_property
     def private_symbols(self) -> Symbols:
         """From the file's .symtab, which is not loaded. Empty if stripped or out of reach."""
         process = f"/proc/{self.memory.pid}"
         paths = (f"{process}/root{self.path}", f"{process}/exe")
-        return file_symbols(paths, self.inode, self.memory.read(self.start, 1024), self.bias)
+        head = self.memory.read(self.start, 1024)
+        return file_symbols(paths, self.inode, head, self.bias, self.allowance)
 
     def function_at(self, address: int) -> tuple[int, str] | None:
         """Return the start and mangled name of the function that spans an address."""
@@ -119,6 +130,7 @@ class Modules:
     def __init__(self, procfs: ProcFS, memory: Memory) -> None:
         self._procfs = procfs
         self.memory = memory
+        self._allowance = Allowance()
         self._modules: list[Module] = []
         self._starts: list[int] = []
         self.refresh()
@@ -131,7 +143,7 @@ class Modules:
         for first in _images(self._procfs.maps(self.memory.pid)):
             module = known.get((first.start, first.inode))
             if module := module or Module.at(self.memory, first.start, first.path):
-                module.inode = first.inode
+                module.inode, module.allowance = first.inode, self._allowance
                 found.append(module)
             if len(found) == MAX_MODULES:
                 break

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.units import MIB
 
 MAX_SYMBOLS = 1_000_000
@@ -26,6 +25,22 @@ _SYMBOL = np.dtype(
         ("size", "<i8"),
     ]
 )
+
+
+Read = Callable[[int, int], bytes]
+
+
+class Allowance:
+    """What the tables of all of a process's libraries may take together."""
+
+    def __init__(self, size: int = 768 * MIB) -> None:
+        self._left = size
+
+    def take(self, size: int) -> int:
+        """Return the size if it can be spared, else zero."""
+        granted = size if 0 <= size <= self._left else 0
+        self._left -= granted
+        return granted
 
 
 class Symbols:
@@ -80,28 +95,28 @@ class Symbols:
         return os.fsdecode(self._strings[at : at + _MAX_NAME_BYTES].partition(b"\0")[0])
 
 
-def dynamic_symbols(memory: Memory, tags: dict[int, int], bias: int) -> Symbols:
+def dynamic_symbols(read: Read, tags: dict[int, int], bias: int) -> Symbols:
     def address(tag: int) -> int:  # glibc relocates these entries in place, and musl does not.
         return tags[tag] if tags[tag] >= bias else tags[tag] + bias
 
     if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
         return Symbols()
     if _DT_HASH in tags:
-        count = int.from_bytes(memory.read(address(_DT_HASH) + 4, 4), "little")
+        count = int.from_bytes(read(address(_DT_HASH) + 4, 4), "little")
     else:
-        count = _count_hashed(memory, address(_DT_GNU_HASH)) if _DT_GNU_HASH in tags else 0
+        count = _count_hashed(read, address(_DT_GNU_HASH)) if _DT_GNU_HASH in tags else 0
     return Symbols(
-        memory.read(address(_DT_SYMTAB), min(count, MAX_SYMBOLS) * _SYMBOL.itemsize),
-        memory.read(address(_DT_STRTAB), min(tags[_DT_STRSZ], _MAX_STRING_BYTES)),
+        read(address(_DT_SYMTAB), min(count, MAX_SYMBOLS) * _SYMBOL.itemsize),
+        read(address(_DT_STRTAB), min(tags[_DT_STRSZ], _MAX_STRING_BYTES)),
         bias,
     )
 
 
-def _count_hashed(memory: Memory, table: int) -> int:
+def _count_hashed(read: Read, table: int) -> int:
     """A GNU hash table has no count: the symbols end with the chain that starts last."""
 
     def words(address: int, count: int) -> np.ndarray:
-        data = memory.read(address, 4 * min(count, MAX_SYMBOLS))
+        data = read(address, 4 * min(count, MAX_SYMBOLS))
         return np.frombuffer(data, "<u4", len(data) // 4)
 
     header = words(table, 3).tolist()
@@ -116,7 +131,9 @@ def _count_hashed(memory: Memory, table: int) -> int:
     return last + 1 + (int(ends[0]) if len(ends) else 0)
 
 
-def file_symbols(paths: Iterable[str], inode: int, head: bytes, bias: int) -> Symbols:
+def file_symbols(
+    paths: Iterable[str], inode: int, head: bytes, bias: int, allowance: Allowance
+) -> Symbols:
     """Read .symtab from whichever path is the mapped file: the one with this inode and head."""
     for path in paths:
         try:
@@ -125,7 +142,7 @@ def file_symbols(paths: Iterable[str], inode: int, head: bytes, bias: int) -> Sy
             continue
         try:
             if len(head) >= 64 and os.pread(descriptor, len(head), 0) == head:
-                return _read_symtab(lambda at, n, fd=descriptor: os.pread(fd, n, at), head, bias)  # type: ignore[misc]
+                return _read_symtab(descriptor, head, bias, allowance)
         except (OSError, OverflowError, struct.error, IndexError):
             pass  # A damaged table costs names, nothing more.
         finally:
@@ -145,7 +162,10 @@ def _open_regular(path: str, inode: int) -> int:
         os.close(handle)
 
 
-def _read_symtab(read: Callable[[int, int], bytes], head: bytes, bias: int) -> Symbols:
+def _read_symtab(descriptor: int, head: bytes, bias: int, allowance: Allowance) -> Symbols:
+    def read(offset: int, size: int) -> bytes:
+        return os.pread(descriptor, allowance.take(size), offset)
+
     table, count = struct.unpack_from("<Q12xH", head, 40)
     sections = list(struct.iter_unpack("<4xI16xQQI20x", read(table, 64 * count)))
     for kind, offset, size, link in sections:

@@ -82,10 +82,13 @@ def _close_ring(memory: Memory, top_field: int) -> Arena | None:
 
 
 def arenas(memory: Memory, main: Arena) -> list[Arena]:
-    lead, found = main.top_field - main.address, [main]
+    lead, found, seen = main.top_field - main.address, [main], {0}
     while (address := memory.word(found[-1].top_field + _NEXT)) != main.address:
-        if not address or len(found) > _MAX_ARENAS or memory.word(address & -HEAP_SPAN) != address:
+        if not address or address in seen or len(found) > _MAX_ARENAS:
             raise Inconsistent(found[-1].address)
+        if memory.word(address & -HEAP_SPAN) != address:
+            raise Inconsistent(found[-1].address)
+        seen.add(address)
         found.append(Arena(address, address + lead))
     return found
 
@@ -96,7 +99,12 @@ def thread_heaps(memory: Memory, arena: Arena) -> list[tuple[int, int]]:
     heap, found = arena.top(memory) & -HEAP_SPAN, list[tuple[int, int]]()
     while heap:
         owner, previous, size = struct.unpack("<3Q", memory.gather([heap], 24))
-        if owner != arena.address or size > HEAP_SPAN or len(found) > _MAX_HEAPS:
+        if (
+            owner != arena.address
+            or size > HEAP_SPAN
+            or previous % HEAP_SPAN
+            or len(found) > _MAX_HEAPS
+        ):
             raise Inconsistent(heap)
         found.append(((heap + header_bytes if previous else arena.end) + 15 & -16, heap + size))
         heap = previous

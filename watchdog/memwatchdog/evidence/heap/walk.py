@@ -134,7 +134,8 @@ class Heap:
         """Return the chunks that begin in a window, and where the next begins, if one does."""
         top = arena.top(self.memory)
         view = memoryview(self._buffer)
-        count = self.memory.read_into(start, view[:size]) // 16 * 2
+        if not (count := self.memory.read_into(start, view[:size]) // 16 * 2):
+            raise Inconsistent(start)
         words = view[: 8 * count].cast("Q")
         indexes, at = array("q"), 1
         add = indexes.append
@@ -152,7 +153,8 @@ class Heap:
             self.top_bytes += int(sizes[last])
             return Chunks(starts[:last], sizes[:last], heads[1 : last + 1] & 1 == 1), None
         after = words[at] if at < count else self.memory.word(following + 8)
-        if wrong.any() or after is None:
+        strays = arena != self.main and (following ^ start) >= HEAP_SPAN
+        if wrong.any() or after is None or strays:
             raise Inconsistent(int(starts[wrong][0]) if wrong.any() else following)
         chunks = Chunks(starts, sizes, np.append(heads, after & 1)[1:] & 1 == 1)
         if after & -16 >= _MIN_CHUNK:

@@ -103,10 +103,10 @@ def _hit_seconds(events: Perf, place: Breakpoint | Uprobe) -> float | None:
             perf.allow(event, 100 * _TRIAL_CALLS)
             rounds = []
             for _ in range(7):
-                started = time.perf_counter()
+                started = time.thread_time()
                 for _ in range(_TRIAL_CALLS):
                     os.getppid()
-                rounds.append((time.perf_counter() - started) / _TRIAL_CALLS)
+                rounds.append((time.thread_time() - started) / _TRIAL_CALLS)
                 if not ring.take():
                     return None
     except (OSError, ValueError):

@@ -168,7 +168,7 @@ class Growth:
         """Return the bytes a second by which the process clearly grows, if it does."""
         used, resident = self.in_use(), self.resident()
         inside = used.bytes_per_second * used.is_clear
-        outside = resident.bytes_per_second - max(self.heap_size().bytes_per_second, 0)
+        outside = resident.bytes_per_second - max(self.heap_size().bytes_per_second, inside)
         return inside + outside * (resident.is_clear and outside > inside) or None
 
     def growing_classes(self) -> dict[int, Trend]:

@@ -86,7 +86,11 @@ class Rig:
         self._procfs, self._pid, self._machine = procfs, pid, machine
         self.uprobes = access.method is Method.UPROBES
         self.slots = access.slots
-        self.births = 0
+        self.refusals = 0
+        """Probes for which a thread had no slot."""
+        self.crowded_at = 0.0
+        """When a ring was last found filling up."""
+        self._births = 0
         self._perf = Perf(machine)
         self._columns = [5 + self._perf.registers.index(n) for n in machine.sampled_registers]
         self.lanes = Lanes(procfs, pid, self._perf)
@@ -128,8 +132,8 @@ class Rig:
 
     def arm(self, probe: Probe) -> Armed:
         """What comes back has already ended if the probe could not be set on every thread."""
-        if not self._armed and not self._leased and self.births >= _BIRTHS_TO_INHERIT:
-            self.births = 0
+        if not self._armed and not self._leased and self._births >= _BIRTHS_TO_INHERIT:
+            self._births = 0
             if self.lanes.can_inherit():
                 self.lanes.close()
                 self.lanes.inherit = True
@@ -137,7 +141,8 @@ class Rig:
             self._lease.start()
         armed = Armed(probe, next(self._groups))
         try:
-            self._open(armed, self.lanes.open(stacks=probe.takes_stack))
+            in_use = any(a.events and a.probe.takes_stack == probe.takes_stack for a in self._armed)
+            self._open(armed, self.lanes.open(stacks=probe.takes_stack, in_use=in_use))
         except MemoryError:
             self.disarm(*self._armed)
             self.lanes.shrink()
@@ -148,6 +153,7 @@ class Rig:
                     f"Cannot set a probe in process {self._pid}: {error.strerror}",
                     "Check `ulimit -n` and `memwatchdog doctor`, or use --method census",
                 ) from None
+            self.refusals += 1
             armed.end(0)
         self._armed.append(armed)
         self._events |= {event.identifier: event for event in armed.events}
@@ -156,13 +162,12 @@ class Rig:
     def _open(self, armed: Armed, lanes: list[Lane]) -> None:
         probe, descriptors = armed.probe, []
         stack_bytes = STACK_BYTES if probe.takes_stack else 8
-        most = self._burst_hits // 5 if probe.takes_stack else self._burst_hits * 2 // 3
+        cap = self._burst_hits // 5 if probe.takes_stack else self._burst_hits * 2 // 3
         place = self._place(probe)
         try:
             for tid, cpu, ring in lanes:
                 with suppress(ProcessLookupError):
                     descriptors.append(descriptor := self._perf.open(place, tid, stack_bytes, cpu))
-                    cap = min(most, ring.size // self._perf.sample_bytes(stack_bytes))
                     ours = (None, cap, math.inf) if self._leased else (descriptor, cap, cap)
                     armed.events.append(_Event(armed, ring, ring.attach(descriptor), *ours))
         except BaseException:
@@ -232,13 +237,15 @@ class Rig:
         for ring in self.lanes:
             if data := ring.take():
                 last = self._read(data)
+                if len(data) > ring.size // 4:
+                    self.crowded_at = time.monotonic()
                 self._check_overflow(ring, len(data), last)
 
     def _read(self, data: bytes) -> float:
         moment, hits = 0.0, 0
         for kind, words in perf.records(data):
             if kind == perf.RECORD_FORK and words[0] & 0xFFFFFFFF == self._pid:
-                self.births += 1
+                self._births += 1
                 for armed in self._armed:
                     armed.end(words[2] / 1e9)
             elif kind == perf.RECORD_SAMPLE and (event := self._events.get(words[0])):
@@ -262,19 +269,21 @@ class Rig:
         return Hit(moment, armed, words[1], result, (first, second, third), fp, sp, caller, stack)
 
     def _check_overflow(self, ring: Ring, filled: int, last: float) -> None:
-        """A full ring drops samples, and their cost goes unseen: assume the worst."""
+        """A full ring drops samples, which cost the target all the same."""
         for event in self._events.values() if filled + 2 * STACK_BYTES > ring.size else ():
             size = self._perf.sample_bytes(STACK_BYTES if event.armed.probe.takes_stack else 8)
             if event.ring is ring and filled + 2 * size > ring.size and event.armed.intact:
                 event.armed.end(last)
-                unseen = min(event.allowed - event.hits, self._burst_hits // 4)
+                unseen = event.cap // 2
+                if event.descriptor is not None:
+                    unseen = perf.hits_so_far(event.descriptor) - event.hits
                 self._credit_s -= unseen * self._hit_seconds
 
     def _top_up(self, event: _Event) -> None:
         if event.descriptor is None or not event.armed.intact or event.armed.probe.takes_stack:
             return
         left = int(event.allowed) - perf.hits_so_far(event.descriptor)
-        if not event.cap // 4 <= left <= event.cap * 3 // 4 or self._credit_s < BURST_S / 2:
+        if not event.cap // 4 <= left <= event.cap * 3 // 4 or self.credit < 0.1:
             return
         perf.allow(event.descriptor, event.cap - left)
         if perf.hits_so_far(event.descriptor) < event.allowed:

@@ -26,7 +26,10 @@ from memwatchdog.evidence.trace.trials import (
 
 _SLICE_S = (0.06, 0.24)
 _UPROBE_SLICE_S = (0.3, 0.9)
-_TICK_S, _HURRIED_TICK_S = 0.02, 0.001
+_TICK_S, _HURRIED_TICK_S = 0.02, 0.002
+_RESERVE = 0.35
+"""The credit that allocations may not spend, since releases matter more."""
+_LASTING_S = 0.3
 _GLANCE_S = 7.0
 _CATCH_S = 1.0
 _CATCH_ATTEMPTS = 6
@@ -132,13 +135,13 @@ class Tracer:
         rig = self._rig
         with self._covering(ledger) as cover:
             while time.monotonic() < (end := until()) and self._holds(cover):
-                if rig.credit < 0.45 or len(ledger.blocks) >= MAX_BLOCKS:
+                if time.monotonic() > cover.releases[0].since + _LASTING_S:
+                    self._growth.sample(lambda: self._pump_within(cover))
+                if rig.credit < _RESERVE + 0.15 or len(ledger.blocks) >= MAX_BLOCKS:
                     self._tick()
                     continue
                 chosen = self._draw(self._weights(ledger), rig.slots - len(cover.releases))
                 self._slice([self._arm(probe, ledger, cover) for probe in chosen], cover, end)
-                if rig.credit > 0.8:
-                    self._growth.sample(lambda: self._pump_within(cover))
             self.bursts += time.monotonic() < end
         if len(ledger.blocks) >= MAX_BLOCKS:
             ledger.thin()
@@ -185,7 +188,7 @@ class Tracer:
     def _slice(self, armed: list[Armed], cover: Cover | None, end: float) -> None:
         length_s = random.uniform(*(_UPROBE_SLICE_S if self._rig.uprobes else _SLICE_S))
         end = min(end, time.monotonic() + length_s)
-        while time.monotonic() < end and self._rig.credit > 0.3 and self._holds(cover):
+        while time.monotonic() < end and self._rig.credit > _RESERVE and self._holds(cover):
             self._tick()
             if not all(each.intact for each in armed):
                 break
@@ -226,11 +229,16 @@ class Tracer:
             end = time.monotonic() + _CATCH_S
             armed = self._arm(random.choice(suspect.probes), ledger, cover)
             fresh: list[Block] = []
-            while time.monotonic() < end and armed.intact and self._holds(cover):
+            while time.monotonic() < end and self._holds(cover):
+                if not armed.intact:
+                    self._disarm(armed)
+                    if self._rig.credit < 2 * _RESERVE:
+                        break
+                    armed = self._arm(random.choice(suspect.probes), ledger, cover)
                 self._hurried_until = time.monotonic() + 0.1
                 self._tick()
                 fresh = suspect.pick(ledger.newest(cover))
-                if len(fresh) > room or (fresh and self._rig.credit < 0.7):
+                if len(fresh) >= 2 * room or (fresh and self._rig.credit < 0.7):
                     break
             self._disarm(armed)
             fresh = suspect.pick(ledger.newest(cover))[:room]
@@ -277,7 +285,7 @@ class Tracer:
         self._rig.disarm(*armed)
         self._pump()
         for each in armed:
-            del self._listeners[each]
+            self._listeners.pop(each, None)
 
     def _pump(self) -> None:
         hits = self._rig.pump()
@@ -295,7 +303,8 @@ class Tracer:
 
     def _tick(self) -> None:
         self._check()
-        time.sleep(_HURRIED_TICK_S if time.monotonic() < self._hurried_until else _TICK_S)
+        hurried = time.monotonic() < max(self._hurried_until, self._rig.crowded_at + 0.5)
+        time.sleep(_HURRIED_TICK_S if hurried else _TICK_S)
         self._pump()
 
     def _rest(self, end: float, credit: float = 1.0) -> None:

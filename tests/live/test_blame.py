@@ -1,0 +1,117 @@
+"""A few telling cases, once each. `python -m benchmarks.blame` repeats these and many more."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from memwatchdog.model.blame import Method
+from tests.support.blame import grade, needs, read_meter, server, start_case, tracing
+from tests.support.specimens import build
+from tests.support.tools import MEMWATCHDOG, memwatchdog, memwatchdog_json, need, wait_for
+
+QUICK = ("--duration", "9s")
+NOBODY = 65534
+
+
+def warm(specimen):
+    """The decoy's queue fills in its first two seconds."""
+    wait_for(lambda: read_meter(specimen).ticks > 400)
+    return specimen
+
+
+@pytest.mark.parametrize("case", ["short-threads", "c++-jemalloc", "mmap", "fragmentation"])
+def test_the_right_library_is_named_and_never_the_decoy(start, case):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", warm(start_case(case, start)).pid, *QUICK)
+    assert grade(case, found) == "right", found
+    assert found["finding"] == ("fragmentation" if case == "fragmentation" else "leak")
+
+
+def test_a_full_cache_is_no_leak_though_every_block_outlives_the_run(start):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, *QUICK)
+    assert (found["finding"], found["culprits"]) == ("none", [])
+    assert found["sampled_allocations"] > 100
+
+
+def test_a_busy_program_is_traced_in_bursts(start):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", start_case("busy-300-sites", start).pid, "--duration", "60")
+    assert grade("busy-300-sites", found) == "right", found
+    assert found["culprits"][0]["bytes_per_second"] == pytest.approx(1_000_000, rel=0.5)
+
+
+@pytest.mark.parametrize("method", [Method.BREAKPOINTS, Method.UPROBES])
+def test_a_library_in_a_private_mount_and_deleted_is_named(start, tmp_path, method):
+    needs(method)
+    if subprocess.run([need("unshare"), "-m", "true"]).returncode:
+        pytest.skip("no permission to make a mount namespace")
+    script = 'mount -t tmpfs none "$0" && cp "$@" "$0" && exec "$0/server" vendor_process_frame'
+    (hidden := tmp_path / "hidden").mkdir()
+    specimen = start("unshare", "-m", "sh", "-c", script, hidden, *server())
+    os.unlink(f"/proc/{specimen.pid}/root{hidden}/libvendor.so")
+    folded = tmp_path / "leak.folded"
+    options = ("--method", method.value, "--folded", folded, "--duration", "12")
+    found = memwatchdog_json("blame", warm(specimen).pid, *options)
+    assert (found["method"], grade("lost", found)) == (method.value, "right"), found
+
+    (culprit,) = found["culprits"]
+    assert culprit["bytes_per_second"] == pytest.approx(20 * 1000, rel=0.3)
+    assert (culprit["block_bytes"], len(culprit["build_id"])) == (1000, 40)
+    assert culprit["unreachable"] is not False
+    names = [frame["function"] for frame in culprit["stacks"][0]["frames"]]
+    assert names[:4] == [None, None, "vendor_process_frame", "handle_request"]
+    stack, weight = folded.read_text().splitlines()[0].rsplit(" ", 1)
+    assert "handle_request (server);vendor_process_frame (libvendor.so);libvendor.so+0x" in stack
+    assert int(weight) == pytest.approx(20 * 1000 * 3600, rel=0.3)
+
+
+def test_an_ordinary_user_traces_their_own_process(start):
+    """The capability only lets that user load an interpreter that may lie in root's home."""
+    needs(Method.BREAKPOINTS)
+    with open("/proc/sys/kernel/perf_event_paranoid") as setting:
+        if os.geteuid() or int(setting.read()) > 2:
+            pytest.skip("it takes root to become another user, and perf_event_paranoid of 2")
+    user = (need("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+    user += ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
+    specimen = warm(start(*user, server()[0], "-t", "worker", "-i", "30", "vendor_remember"))
+    command = [*user, "prlimit", "--memlock=65536", MEMWATCHDOG, "blame", str(specimen.pid), *QUICK]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.startswith("libvendor.so keeps "), done.stdout + done.stderr
+    assert "  vendor_remember < handle_request (server) < " in done.stdout
+    assert "Method: hardware breakpoints" in done.stdout
+
+
+def test_where_perf_is_denied_the_census_answers_and_says_so(start):
+    specimen = warm(start_case("c++", start))
+    command = [build("blame/without_perf.c"), MEMWATCHDOG, "blame", str(specimen.pid), "--json"]
+    found = json.loads(subprocess.run([*command, "--duration", "4"], capture_output=True).stdout)
+    assert found["method"] == "census"
+    assert "To trace allocations" in found["better_method"]
+    assert [culprit["library"] for culprit in found["culprits"]] == ["libwidgets.so"]
+
+
+def test_a_process_that_ends_is_reported(start):
+    needs(Method.BREAKPOINTS)
+    specimen = start_case("healthy", start)
+    with tracing(specimen) as tracer:
+        specimen.kill()
+        _, errors = tracer.communicate()
+    assert (tracer.returncode, errors.count("\n")) == (3, 1), errors
+    assert f"Process {specimen.pid} is not running" in errors
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--duration", "2h"], "from 1s to 1h"),
+        (["--folded", "/proc/none/leak.folded"], "Cannot write"),
+        (["--folded", "-", "--json"], "both need standard output"),
+    ],
+)
+def test_bad_usage_is_refused_before_tracing(options, message):
+    done = memwatchdog("blame", os.getpid(), *options)
+    assert done.returncode == 2
+    assert message in done.stderr

@@ -1,0 +1,91 @@
+import os
+
+import pytest
+
+from memwatchdog.capture.census import take_census
+from memwatchdog.evidence.heap import census
+from memwatchdog.probe.procfs import ProcFS
+from tests.support.blame import heap_program, read_meter, start_case, system_library
+from tests.support.tools import memwatchdog, memwatchdog_json, wait_for
+
+LOST_CHUNK, LISTED_CHUNK = 208, 112
+
+
+@pytest.fixture
+def count(tmp_path):
+    procfs = ProcFS()
+    return lambda process: take_census(procfs, procfs.key(process.pid), tmp_path, lambda _: None)
+
+
+@pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
+def test_totals_agree_with_mallinfo2(start, count, flags):
+    specimen = start(heap_program(*flags))
+    in_use, free = map(int, specimen.ask("mixed 10000").split())
+    found = count(specimen)
+    assert found.arenas == 3
+    assert found.mapped_bytes > 0
+    assert found.in_use_bytes == pytest.approx(in_use, rel=0.001)
+    assert found.free_bytes == pytest.approx(free, rel=0.001)
+
+
+def test_lost_blocks_are_unreachable_and_a_list_is_not(start, count):
+    specimen = start(heap_program())
+    for command in ("mixed 5000", "lose 5000", "list 5000"):
+        specimen.ask(command)
+    found = count(specimen)
+    assert 0.4 * 5000 * LOST_CHUNK <= found.unreachable_bytes <= 5000 * LOST_CHUNK
+    assert found.size_classes[str(LISTED_CHUNK)].blocks >= 5000
+    assert found.size_classes[str(LISTED_CHUNK)].unreachable_bytes == 0
+
+
+def test_a_heap_that_keeps_changing_is_counted_and_its_list_stays_reachable(start, count):
+    specimen = start(heap_program())
+    for command in ("list 20000", "churn 0"):
+        specimen.ask(command)
+    for _ in range(5):
+        assert count(specimen).size_classes[str(LISTED_CHUNK)] == (20000, 20000 * LISTED_CHUNK, 0)
+
+
+def test_a_second_census_says_what_grew(start, tmp_path):
+    specimen = start(heap_program())
+    specimen.ask("list 1000")
+    dump = (specimen.pid, "--method", "heap", "--output", tmp_path)
+    assert memwatchdog_json("dump", *dump)["growth"] is None
+    specimen.ask("lose 3000")
+    shown = memwatchdog("dump", *dump).stdout
+    assert "in use +609 KiB" in shown
+    assert "+3,000" in shown
+
+
+def test_objects_are_counted_by_class_and_library_though_stripped(start, count):
+    specimen = start_case("c++", start)
+    wait_for(lambda: read_meter(specimen).ticks > 100)
+    found = count(specimen)
+    assert found.classes["vendor::Widget"].blocks >= 10
+    assert found.libraries["libwidgets.so"].blocks >= 10
+
+
+def test_past_its_limit_the_census_counts_sizes_alone(start, count, monkeypatch):
+    monkeypatch.setattr(census, "MAX_LISTED_CHUNKS", 1000)
+    specimen = start(heap_program())
+    in_use, _ = map(int, specimen.ask("lose 5000").split())
+    found = count(specimen)
+    assert (found.in_use_bytes, found.unreachable_bytes) == (in_use, None)
+    assert "only sizes" in found.notes[0]
+
+
+def test_a_damaged_heap_is_reported_and_not_counted(start, tmp_path):
+    specimen = start(heap_program())
+    specimen.ask("damage 0")
+    done = memwatchdog("dump", specimen.pid, "--method", "heap", "--output", tmp_path)
+    assert done.returncode == 3
+    assert "is damaged near 0x" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_another_allocator_is_named_and_not_counted(start, tmp_path):
+    specimen = start(heap_program(), env=os.environ | {"LD_PRELOAD": system_library("jemalloc")})
+    specimen.ask("lose 5000")
+    done = memwatchdog("dump", specimen.pid, "--method", "heap", "--output", tmp_path)
+    assert done.returncode == 3
+    assert "allocates with libjemalloc" in done.stderr

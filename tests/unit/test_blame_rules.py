@@ -1,0 +1,163 @@
+import random
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memwatchdog.evidence.elf import aarch64, x86_64
+from memwatchdog.evidence.elf.demangle import demangle, qualified_name
+from memwatchdog.evidence.elf.machine import Flow
+from memwatchdog.evidence.trace.growth import trend
+from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
+from memwatchdog.model.frames import Frame, blamed_index, entry_function, without_parameters
+
+PUSH_BACK = "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int>(int&&)"
+
+
+def frames(*texts):
+    return [Frame(text.partition(":")[0], 0x10, text.partition(":")[2] or None) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("stack", "index"),
+    [
+        (("libc.so.6:strdup", "libfoo.so", "app:main"), 1),
+        (("libjemalloc.so.2", "libstdc++.so.6.0.30", "libfoo.so"), 2),
+        (("app:operator new(unsigned long)", "libfoo.so"), 1),
+        (("libcurl.so.4", "app:main"), 0),
+        ((f"libother.so:{PUSH_BACK}", "libfoo.so"), 1),
+        ((f"libfoo.so:{PUSH_BACK}", "libfoo.so"), 0),
+        (("libfoo.so:std::_Function_handler<void ()>::_M_invoke()", "app:main"), 0),
+        (("libc.so.6", "ld-linux-x86-64.so.2"), None),
+    ],
+)
+def test_blame_skips_only_what_allocates_for_others(stack, index):
+    assert blamed_index(frames(*stack)) == index
+
+
+@pytest.mark.parametrize(
+    ("stack", "function"),
+    [
+        (("libfoo.so:inner", "libc.so.6:qsort", "libfoo.so:api", "app:main"), "api"),
+        (("libfoo.so:inner", "libfoo.so", "app:main"), "inner"),
+        (("libfoo.so:work", "libfoo.so:thread_main", "libc.so.6"), "work"),
+        (("app:parse", "app:serve", "libevent.so:loop", "app:main"), "parse"),
+        (("libfoo.so", "app:main"), None),
+    ],
+)
+def test_the_function_is_the_one_through_which_the_library_was_reached(stack, function):
+    assert entry_function(frames(*stack), "app") == function
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("Cache::add(std::function<void (int)> const&) const", "Cache::add"),
+        ("Task::operator()()", "Task::operator()"),
+        ("(anonymous namespace)::grow", "(anonymous namespace)::grow"),
+        (None, None),
+    ],
+)
+def test_parameters_are_left_out_of_a_one_line_stack(name, short):
+    assert without_parameters(name) == short
+
+
+def test_a_symbol_cannot_break_a_folded_line():
+    stack = Stack(tuple(frames("libfoo.so", f"app:{demangle('a;b' + chr(10))}")), 10, 1, 2.0)
+    culprit = Culprit("libfoo.so", 2.0, 1.0, (stack,))
+    found = Blame(1, Method.BREAKPOINTS, Finding.LEAK, "", (culprit,))
+    assert found.folded() == "a:b\\x0a (app);libfoo.so+0x10 7200\n"
+
+
+def readings(shape, noise=0):
+    jitter = random.Random(1)
+    return [(n / 2, 10**7 + int(shape(n / 2) + jitter.gauss(0, noise))) for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda t: 50_000 * t,
+        lambda t: 150_000 * (t // 3),
+        lambda t: 50_000 * t + 10**7 * (t % 7 == 0),
+    ],
+    ids=["line", "stairs", "peaks"],
+)
+def test_steady_growth_is_clear(shape):
+    found = trend(readings(shape, noise=5000))
+    assert found.is_clear
+    assert found.bytes_per_second == pytest.approx(50_000, rel=0.25)
+    assert not found.rules_out(500_000)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda t: 0,
+        lambda t: 10**6 * (t > 9),
+        lambda t: 10**5 * min(t, 9),
+        lambda t: 10**5 * (t % 4),
+    ],
+    ids=["flat", "step", "finished fill", "sawtooth"],
+)
+def test_other_shapes_do_not_rise(shape):
+    assert not trend(readings(shape, noise=5000)).rising
+
+
+def test_a_flat_heap_rules_out_kept_blocks_unless_noise_could_hide_them():
+    assert trend(readings(lambda t: 0, noise=1000)).rules_out(100_000)
+    assert not trend(readings(lambda t: 0, noise=100_000)).rules_out(100_000)
+    assert not trend([]).rules_out(100_000)
+
+
+@pytest.mark.parametrize("machine", [x86_64, aarch64])
+@given(st.binary(max_size=64))
+def test_any_bytes_decode_in_order_or_are_refused(machine, code):
+    try:
+        addresses = [instruction.address for instruction in machine.decode(code, 4096)]
+    except ValueError:
+        return
+    assert addresses == sorted(set(addresses))
+    assert all(4096 <= address < 4096 + len(code) for address in addresses)
+
+
+def test_a_ret_byte_inside_an_x86_instruction_is_no_ret():
+    code = bytes.fromhex("4889c3 b8c3000000 75f6 c3")  # mov rbx, rax; mov eax, 0xc3; jne; ret
+    assert [tuple(each) for each in x86_64.decode(code, 0)] == [
+        (0, Flow.ONWARD, 0),
+        (3, Flow.ONWARD, 0),
+        (8, Flow.JUMP, 0),
+        (10, Flow.RETURN, 0),
+    ]
+
+
+def test_aarch64_jumps_and_returns():
+    code = struct.pack("<4I", 0xB4000040, 0x94000010, 0x17FFFFFE, 0xD65F0BFF)  # cbz, bl, b, retaa
+    assert [each[1:] for each in aarch64.decode(code, 0x100)] == [
+        (Flow.JUMP, 0x108),
+        (Flow.ONWARD, 0),
+        (Flow.JUMP, 0x100),
+        (Flow.RETURN, 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [("_ZN6vendor6WidgetD2Ev", "vendor::Widget::~Widget"), ("_Z4growIiEvT_", "grow<…>")],
+)
+def test_names_are_readable_without_a_cpp_runtime(symbol, name):
+    assert qualified_name(symbol) == name
+
+
+@given(st.text("_ZNSTIEPKvi0123ab\x1b\n", max_size=80))
+def test_any_symbol_demangles_to_short_printable_text(tail):
+    name = demangle("_Z" + tail)
+    assert name.isprintable()
+    assert 0 < len(name) <= 500
+
+
+def test_a_symbol_that_spells_gigabytes_is_not_expanded():
+    references = [f"S{digit}_" for digit in "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"]
+    bomb = "_Z1f1A1BIS_S_E" + "".join(f"S0_I{each}{each}E" for each in references)
+    assert demangle(bomb) == "f"
