@@ -23,6 +23,15 @@ def test_the_tuning_traces_are_all_judged_rightly(interval):
     assert off <= {"c_two_phase", "jvm_serial_list"}
 
 
+@pytest.mark.parametrize(("group", "f1", "false"), [("development", 0.94, 1), ("held_out", 0.9, 0)])
+def test_other_runtimes_and_shapes_keep_their_scores(group, f1, false):
+    score = scores.Score(scores.memwatchdog, cases.recorded(group), 5)
+    assert score.f1 >= f1
+    assert len(score.false_alarms) <= false
+    assert score.early + score.repeated == []
+    assert score.median_delay <= 18 * MINUTE
+
+
 def test_generated_shapes_are_judged_rightly():
     score = scores.Score(scores.memwatchdog, cases.synthetic(range(2)), 5)
     assert score.missed + score.false_alarms + score.early + score.repeated == []
