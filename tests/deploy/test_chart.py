@@ -1,0 +1,133 @@
+"""What the chart renders, and what it refuses."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from memwatchdog import __version__
+from memwatchdog.config import Settings, load_settings
+from memwatchdog.config.schema import Capture, Detect, History, Notify, TargetTable
+from memwatchdog.model.units import parse_size
+from tests.support.kubernetes import CHART, render, template
+from tests.support.tools import ROOT, need
+
+CAPTURE = {"profile": "capture", "targets": [{"name": "app", "cmdline": r"serve\.py$"}]}
+NATIVE = ("--kube-version", "1.33.0")
+
+
+def pod(values=None, *flags, **options):
+    (workload,) = render(values, *flags, **options).values()
+    return workload["spec"]["template"]["spec"]
+
+
+def daemon_in(spec):
+    everything = (spec.get("initContainers") or []) + spec["containers"]
+    (container,) = (one for one in everything if one["name"] == "memwatchdog")
+    return container
+
+
+def test_it_lints_and_has_the_programs_version():
+    subprocess.run([need("helm"), "lint", "--strict", CHART], check=True)
+
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+@pytest.mark.parametrize(
+    ("version", "place"), [("1.28.0", "containers"), ("1.29.0-eks", "initContainers")]
+)
+def test_the_sidecar_is_native_where_it_can_be_and_cannot_make_the_pod_unready(version, place):
+    spec = pod(None, "--kube-version", version)
+
+    sidecar = daemon_in(spec)
+    assert sidecar in spec[place]
+    assert spec["shareProcessNamespace"] is True
+    assert sidecar.get("restartPolicy") == ("Always" if place == "initContainers" else None)
+    assert sidecar["command"][0] == "keep-running"
+    assert not [key for key in sidecar if key.endswith("Probe")]
+
+
+@pytest.mark.parametrize("limit", ["", "64Mi", "20Gi"])
+def test_the_daemon_loads_its_settings_and_its_quotas_fit_the_volume(limit, monkeypatch):
+    given = {"detect": {"min_duration": "1h"}, "gpu": False, "largest": 2000000}
+    spec = pod(CAPTURE | {"state": {"sizeLimit": limit}, "settings": given})
+    for variable in daemon_in(spec)["env"]:
+        monkeypatch.setenv(variable["name"], variable["value"].replace("$$", "$"))
+
+    settings = load_settings(None)
+
+    (target,) = settings.watched_targets
+    assert target.matcher.cmdline.pattern == r"serve\.py$"
+    assert target.capture == ("blame", "heap", "core")
+    assert (settings.detect.min_duration, settings.gpu, settings.largest) == (3600, False, 2000000)
+    volume = parse_size(spec["volumes"][0]["emptyDir"]["sizeLimit"])
+    assert settings.capture.max_disk + settings.history.max_disk <= 0.8 * volume
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"mode": "deamonset"}, "daemonset"),
+        ({"podMonitr": {}}, "podMonitr"),
+        ({"settings": {"detect": {"min_duration": 15}}}, "min_duration"),
+        ({"settings": {"capture": {"max_disk": "9GiB"}}}, "max_disk"),
+        ({"targets": [{"name": "x"}]}, "comm"),
+        ({"profile": "capture"}, "add `targets`"),
+        ({"targets": [{"comm": "x", "capture": ["core"]}]}, "profile: capture"),
+    ],
+)
+def test_wrong_values_are_refused(values, words):
+    done = template(values)
+
+    assert done.returncode
+    assert words in done.stderr
+
+
+def test_the_schema_knows_every_setting():
+    values = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    settings = values["settings"]["properties"]
+    the_charts_own = {"targets", "state_dir", "container_logs_dir", "max_disk"}
+    tables = {"detect": Detect, "capture": Capture, "history": History, "notify": Notify}
+
+    assert set(settings) == set(Settings.model_fields) - the_charts_own
+    assert set(values["targets"]["items"]["properties"]) == set(TargetTable.model_fields)
+    for name, table in tables.items():
+        assert set(settings[name]["properties"]) == set(table.model_fields) - the_charts_own
+
+
+def test_the_recipe_for_your_own_chart_works(tmp_path):
+    page = (ROOT / "docs/kubernetes.md").read_text()
+    (recipe,) = (block for block in page.split("```") if ".Subcharts.memwatchdog" in block)
+    shutil.copytree(CHART, tmp_path / "charts/memwatchdog")
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+    (tmp_path / "templates").mkdir()
+    head = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: shop}"
+    (tmp_path / "templates/shop.yaml").write_text(head + recipe.removeprefix("yaml"))
+
+    spec = pod({"memwatchdog": {"sidecar": {"runAsUser": 1000700000}}}, *NATIVE, chart=tmp_path)
+
+    assert daemon_in(spec)["securityContext"]["runAsUser"] == 1000700000
+
+
+def test_the_patch_is_the_charts_sidecar():
+    patch = yaml.safe_load((ROOT / "deploy/kubernetes/sidecar-patch.yaml").read_text())
+
+    spec = pod(None, *NATIVE)
+
+    assert patch["spec"]["template"]["spec"].items() <= spec.items()
+
+
+def test_the_extras_carry_the_same_rules_and_dashboard():
+    enabled = {key: {"enabled": True} for key in ("podMonitor", "prometheusRule", "dashboard")}
+
+    kinds = render(enabled | {"mode": "daemonset"})
+
+    rules = yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())
+    dashboard = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+    assert kinds["PrometheusRule"]["spec"] == rules
+    assert json.loads(kinds["ConfigMap"]["data"]["memwatchdog.json"]) == dashboard
+    (endpoint,) = kinds["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    (port,) = daemon_in(kinds["DaemonSet"]["spec"]["template"]["spec"])["ports"]
+    assert (endpoint["port"], endpoint["honorLabels"]) == (port["name"], True)
