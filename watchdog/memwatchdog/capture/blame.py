@@ -108,7 +108,7 @@ class _Run:
             rate = sum(one.bytes_per_second for one in kept)
             explained = rate > _EXPLAINED * (self.growth.overall() or 0)
             explained &= self.growth.follows_heap or not self.growth.heap
-            if final or explained or self.growth.fragmentation():
+            if final or explained or self.growth.fragmentation(rate):
                 return kept
 
     def _kept(self, tracer: Tracer, *, final: bool) -> list[Kept]:

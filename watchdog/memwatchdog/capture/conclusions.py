@@ -42,7 +42,7 @@ def conclude(
             growth_bytes_per_second=rate,
         )
 
-    if heap := growth.fragmentation():
+    if heap := growth.fragmentation(sum(culprit.bytes_per_second for culprit in culprits)):
         rate = heap.bytes_per_second
         summary = f"Fragmentation: the heap grows {format_rate(rate)}, but the bytes in use do not"
         return found(Finding.FRAGMENTATION, summary, f"{FRAGMENTATION_REMEDY}.")

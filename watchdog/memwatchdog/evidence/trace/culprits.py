@@ -41,14 +41,12 @@ def find_kept(ledger: Ledger, growth: Growth, *, final: bool) -> list[Kept]:
     with suppress(ProcessGone):
         ledger.poll()
     weighing = _Weighing(ledger, growth)
-    accepted: dict[str, list[Kept]] = {}
+    found: list[Kept] = []
     for library, alive in ledger.by_library().items():
         kept = weighing.kept(library, alive)
         if weighing.piles_up(kept) or (final and weighing.never_releases(library, kept, alive)):
-            accepted[library] = kept
-    if not weighing.exact and (keepers := accepted.keys() - weighing.evicting()):
-        accepted = {library: accepted[library] for library in keepers}
-    found = [one for kept in accepted.values() for one in kept]
+            found += kept
+    found = weighing.without_caches(found)
     weighing.scale(found)
     return found + list(weighing.growing_blocks())
 
@@ -57,13 +55,13 @@ class _Weighing:
     def __init__(self, ledger: Ledger, growth: Growth) -> None:
         self._ledger, self._growth, self._now = ledger, growth, time.monotonic()
         self._by_class = ledger.channel.has_headers and growth.follows_heap
-        self.exact = self._by_class or ledger.channel.maps
+        self._exact = self._by_class or ledger.channel.maps
         """Whether the measure counts every byte handed out. Resident memory needs a touch."""
         if self._by_class:
             self._total = growth.in_use()
         else:
             resident = growth.resident()
-            self._total = growth.virtual() if self.exact or not resident.rising else resident
+            self._total = growth.virtual() if self._exact or not resident.rising else resident
         self._recent = self._now - _RECENT_SHARE * self._total.seconds
         self._exposure = cache(self._exposure_s)
         self.evicting = cache(self._evicting)
@@ -121,8 +119,8 @@ class _Weighing:
             return False
         if self._total.rising:
             return True
-        library = kept[0].site.library
-        return self._classes(kept).is_clear and library not in self.evicting()
+        classes, library = self._classes(kept), kept[0].site.library
+        return classes.is_striking or (classes.is_clear and library not in self.evicting())
 
     def never_releases(
         self, library: str, kept: list[Kept], alive: dict[Site, list[Block]]
@@ -131,7 +129,15 @@ class _Weighing:
         if _moments(kept) < 4 or any(one.by_trial for one in kept) or library in self.evicting():
             return False
         goes_on = any(alive[one.site][-1].born > self._recent for one in kept)
-        return goes_on and not (self.exact and self._total.rules_out(_bytes(kept)))
+        return goes_on and not (self._exact and self._total.rules_out(_bytes(kept)))
+
+    def without_caches(self, kept: list[Kept]) -> list[Kept]:
+        """With no size classes to tell them apart, a leak's growth would vouch for a full cache."""
+        if self._by_class or not kept:
+            return kept
+        keepers = [one for one in kept if one.site.library not in self.evicting()]
+        suffice = sum(one.bytes_per_second for one in keepers) > self._total.bytes_per_second / 2
+        return keepers if keepers and suffice else kept
 
     def _evicting(self) -> set[str | None]:
         """Return the libraries that lately released several blocks that we never caught."""
@@ -153,8 +159,8 @@ class _Weighing:
         slowed = any(one.by_trial for one in kept)  # A burst slows the program, so rates run low.
         if classes.is_clear and (classes.bytes_per_second > 0.8 * total or slowed):
             rate = classes.bytes_per_second
-        elif total and (slowed or (traced > 0.6 * total and (self.exact or traced < 1.5 * total))):
-            rate = total if self.exact else min(total, _MAX_SLOWING * traced)
+        elif total and (slowed or (traced > 0.6 * total and (self._exact or traced < 1.5 * total))):
+            rate = total if self._exact else min(total, _MAX_SLOWING * traced)
         else:
             rate = max(traced, classes.bytes_per_second if classes.is_clear else 0.0)
         for one in kept:

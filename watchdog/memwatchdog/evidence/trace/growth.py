@@ -36,6 +36,11 @@ class Trend(NamedTuple):
     def is_clear(self) -> bool:
         return self.rising and self.grown_bytes > max(6 * self.noise_bytes, _MIN_CLEAR_BYTES)
 
+    @property
+    def is_striking(self) -> bool:
+        """Clear even for one size class of hundreds, among which some always wander upward."""
+        return self.is_clear and self.grown_bytes > 12 * self.noise_bytes
+
     def rules_out(self, kept_bytes: float) -> bool:
         """Say whether so much cannot have been added to what there was."""
         return bool(self.seconds) and max(self.grown_bytes, 0) + self.noise_bytes < kept_bytes / 3
@@ -157,12 +162,12 @@ class Growth:
     def heap_size(self) -> Trend:
         return self._of_heap(lambda reading: reading.in_use_bytes + reading.free_bytes)
 
-    def fragmentation(self) -> Trend | None:
-        """Return the heap's growth, if what is in use accounts for next to none of it."""
+    def fragmentation(self, kept_per_second: float) -> Trend | None:
+        """Return the heap's growth, if what is in use and kept accounts for next to none of it."""
         size, used, resident = self.heap_size(), self.in_use(), self.resident()
         grows = size.is_clear or (resident.is_clear and size.grown_bytes > resident.grown_bytes / 2)
         is_flat = used.grown_bytes < size.grown_bytes * (0.1 if used.rising else 0.3)
-        return size if grows and is_flat else None
+        return size if grows and is_flat and kept_per_second < size.bytes_per_second / 10 else None
 
     def overall(self) -> float | None:
         """Return the bytes a second by which the process clearly grows, if it does."""
@@ -175,10 +180,7 @@ class Growth:
         """Return the size classes that clearly grow, fastest first."""
         grown = self._readings[-1].classes - self._readings[0].classes if self._readings else None
         trends = {name: self.in_use([name]) for name, _ in grown.most_common(8)} if grown else {}
-        # Among hundreds of classes some always wander upward, so more is asked of each.
-        return {
-            n: t for n, t in trends.items() if t.is_clear and t.grown_bytes > 12 * t.noise_bytes
-        }
+        return {name: found for name, found in trends.items() if found.is_striking}
 
     def _of_heap(self, measure: Callable[[_HeapReading], int]) -> Trend:
         readings = self._readings if self.follows_heap else []

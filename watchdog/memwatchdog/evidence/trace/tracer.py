@@ -78,12 +78,17 @@ class Tracer:
     def candidates(self) -> list[Ledger]:
         """Return the channels worth following, the next first."""
 
+        hints = {ledger: self._hint(ledger) for ledger in self.ledgers}
+        rates = {ledger: hint.bytes_per_second * hint.rising for ledger, hint in hints.items()}
+        fastest = max(*rates.values(), 1.0)
+
         def rank(ledger: Ledger) -> float:
-            promise = 1 + 2 * self._hint(ledger).rising + bool(ledger.blocks)
+            promise = 1 + 2 * rates[ledger] / fastest + bool(ledger.blocks)
             return (promise - ledger.channel.maps / 2) / (1 + self.visits[ledger]) ** 2
 
-        used = [ledger for ledger in self.ledgers if ledger.useful or self._hint(ledger).is_clear]
-        return sorted([one for one in used if one.useful] or used or self.ledgers, key=rank)[::-1]
+        # A mapping now and then is easily missed, but the address space gives it away.
+        used = [one for one in hints if one.useful or (one.channel.maps and hints[one].is_clear)]
+        return sorted(used or self.ledgers, key=rank, reverse=True)
 
     def _hint(self, ledger: Ledger) -> Trend:
         growth = self._growth
