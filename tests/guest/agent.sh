@@ -2,7 +2,7 @@
 # Usage: agent.sh SERIAL_PORT
 # Runs in a guest. Each line that arrives is a script in base64; the answer is its output and
 # its errors, likewise, and a closing line with its exit status.
-exec <"$1" >"$1"
+exec <>"$1" >&0
 stty raw -echo
 work=$(mktemp -d)
 printf '\n@status 0\n'
