@@ -3,7 +3,10 @@ import os
 import pytest
 
 from memwatchdog.capture.census import take_census
+from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.heap import census
+from memwatchdog.evidence.heap.walk import Heap
+from memwatchdog.evidence.memory import Memory
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import heap_program, read_meter, start_case, system_library
 from tests.support.tools import memwatchdog, memwatchdog_json, wait_for
@@ -89,3 +92,15 @@ def test_another_allocator_is_named_and_not_counted(start, tmp_path):
     done = memwatchdog("dump", specimen.pid, "--method", "heap", "--output", tmp_path)
     assert done.returncode == 3
     assert "allocates with libjemalloc" in done.stderr
+
+
+def test_later_walks_notice_new_mapped_blocks_and_do_not_search_for_old_ones(start, monkeypatch):
+    specimen, procfs = start(heap_program()), ProcFS()
+    specimen.ask("list 1")
+    heap = Heap.find(procfs, Modules(procfs, Memory(specimen.pid)))
+    assert census.count(heap).mapped_bytes == 0
+    specimen.ask("mixed 100")
+    mapped = census.count(heap).mapped_bytes
+    assert mapped > 300_000
+    monkeypatch.delattr(Memory, "touched")
+    assert census.count(heap).mapped_bytes == mapped

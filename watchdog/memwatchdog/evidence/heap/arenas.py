@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.evidence.memory import Memory
-from memwatchdog.model.units import MIB
+from memwatchdog.model.units import KIB, MIB
 
 HEAP_SPAN = 64 * MIB
 """Every heap of a thread's arena is aligned to this, and at most this large."""
@@ -17,9 +18,11 @@ _MAX_ARENAS = 4096
 _MAX_HEAPS = 16_384
 _MAX_DATA_BYTES = 16 * MIB
 _MAX_FAST_CHUNKS = 4_000_000
+_FAST_WINDOW_BYTES, _FAST_WINDOWS = 32 * KIB, 1024
 # In `struct malloc_state`, counted from `top`. What precedes `top` differs between versions.
 _LAST_BIN, _NEXT, _SYSTEM_BYTES, _END = 2032, 2064, 2088, 2104
 _FASTBINS = 10
+_DEFAULT_MMAP_MAX = 65536
 
 
 class Inconsistent(Exception):
@@ -81,6 +84,18 @@ def _close_ring(memory: Memory, top_field: int) -> Arena | None:
     return None
 
 
+def find_mapped_total(module: Module, first_break: int) -> int | None:
+    """Return where malloc sums the blocks that it mapped one by one, in `struct malloc_par`."""
+    for start, end in module.data_ranges:
+        data = module.memory.read(start & -8, min(end - start, _MAX_DATA_BYTES))
+        words = np.frombuffer(data, np.int64, len(data) // 8)
+        # n_mmaps and n_mmaps_max, two more counts, mmapped_mem, max_mmapped_mem, sbrk_base.
+        fits = (words[:-4] >> 32 == _DEFAULT_MMAP_MAX) & (words[4:] == first_break)
+        for index in np.flatnonzero(fits & (words[2:-2] <= words[3:-1]))[:1].tolist():
+            return int((start & -8) + 8 * (index + 2))
+    return None
+
+
 def arenas(memory: Memory, main: Arena) -> list[Arena]:
     lead, found, seen = main.top_field - main.address, [main], {0}
     while (address := memory.word(found[-1].top_field + _NEXT)) != main.address:
@@ -117,22 +132,27 @@ def fast_chunks(memory: Memory, arena: Arena) -> set[int]:
     if arena.top_field - arena.address < 8 * _FASTBINS:
         return found
     heads = memory.gather([arena.top_field - 8 * _FASTBINS], 8 * _FASTBINS)
+    window = lru_cache(_FAST_WINDOWS)(partial(_window_words, memory))
     for index, chunk in enumerate(struct.unpack(f"<{_FASTBINS}Q", heads)):
-        page, data = -1, b""
-        while chunk and chunk not in found and len(found) < _MAX_FAST_CHUNKS:
-            if chunk & -4096 != page:
-                page = chunk & -4096
-                data = memory.read(page, 4096 + 24)
-            if chunk % 16 or chunk - page + 24 > len(data):
-                break
-            size, link = struct.unpack_from("<QQ", data, chunk - page + 8)
-            if size & -16 != 32 + 16 * index:
+        size, masked = 32 + 16 * index, None
+        while chunk and not chunk % 16 and chunk not in found and len(found) < _MAX_FAST_CHUNKS:
+            words, at = window(chunk // _FAST_WINDOW_BYTES), chunk % _FAST_WINDOW_BYTES >> 3
+            if words[at + 1] & -16 != size:
                 break
             found.add(chunk)
+            link = words[at + 2]
             revealed = link ^ chunk + 16 >> 12  # Links are masked since glibc 2.32.
-            masked = revealed == 0 or (link and _is_chunk(memory, link, revealed, size))
+            if masked is None:
+                masked = revealed == 0 or bool(link and _is_chunk(memory, link, revealed, size))
             chunk = revealed if masked else link
     return found
+
+
+def _window_words(memory: Memory, number: int) -> memoryview:
+    """A window may begin before the heap does, so its pages are read one by one."""
+    start = number * _FAST_WINDOW_BYTES
+    pages = range(start, start + _FAST_WINDOW_BYTES + 1, 4096)
+    return memoryview(memory.gather(pages, 4096)).cast("Q")
 
 
 def _is_chunk(memory: Memory, link: int, revealed: int, size: int) -> bool:

@@ -12,6 +12,7 @@ from memwatchdog.model.units import GIB, MIB
 MAX_POINTERS = 16_000_000
 MAX_SCANNED_BYTES = 16 * GIB
 _WINDOW_BYTES = MIB
+_WIDE, _BATCH = 128, 262_144
 
 Mask = NDArray[np.bool_]
 
@@ -61,16 +62,37 @@ class _Search:
         self._spread(np.flatnonzero(seeds & ~self.reached))
 
     def _spread(self, seeds: Ints) -> None:
-        offsets = np.cumsum(self._counts, dtype=np.int32).data
-        marks, targets = self._marks, self._targets
+        """A wide frontier advances as an array; a list, one link at a time."""
+        offsets = np.cumsum(self._counts, dtype=np.int32)
+        targets = np.frombuffer(self._targets, np.int32)
         self.reached[seeds] = True
-        pending = array("q", seeds[self._counts[seeds + 1] > 0].tobytes())
-        while pending:
+        pending = seeds
+        while len(pending):
+            self.heap.pause()
+            if len(pending) < _WIDE:
+                pending = self._follow(pending.tolist(), offsets.data)
+                continue
+            batch, counts = pending[-_BATCH:], self._counts[pending[-_BATCH:] + 1]
+            firsts = offsets[batch] - (np.cumsum(counts) - counts)
+            found = targets[np.repeat(firsts, counts) + np.arange(counts.sum())]
+            found = np.sort(found[~self.reached[found]])
+            self.reached[found] = True
+            fresh = (np.diff(found, prepend=-1) != 0) & (self._counts[found + 1] > 0)
+            pending = np.concatenate([pending[:-_BATCH], found[fresh]])
+
+    def _follow(self, pending: list[int], offsets: memoryview) -> Ints:
+        """Mark until nothing is pending, or so much that arrays are quicker again."""
+        marks, targets = self._marks, self._targets
+        while 0 < len(pending) < _WIDE:
             chunk = pending.pop()
-            for target in targets[offsets[chunk] : offsets[chunk + 1]]:
+            while (at := offsets[chunk]) + 1 == offsets[chunk + 1] and not marks[targets[at]]:
+                chunk = targets[at]
+                marks[chunk] = 1
+            for target in targets[at : offsets[chunk + 1]]:
                 if not marks[target]:
                     marks[target] = 1
                     pending.append(target)
+        return np.array(pending, np.int64)
 
     def _windows(self) -> Iterator[tuple[int, Ints]]:
         """Yield writable memory in order of address."""

@@ -16,6 +16,7 @@ from memwatchdog.evidence.heap.arenas import (
     arenas,
     fast_chunks,
     find_main_arena,
+    find_mapped_total,
     thread_heaps,
 )
 from memwatchdog.evidence.memory import PAGE_BYTES
@@ -55,6 +56,9 @@ class Heap:
         self.top_bytes = 0
         """The unused ends of the arenas, as of the last walk."""
         self._buffer = bytearray(_WINDOW_BYTES + 16)
+        self._mapped: list[Chunks] = []
+        library = modules.at(main.address)
+        self._mapped_total = library and find_mapped_total(library, self._first_break())
 
     @classmethod
     def find(cls, procfs: ProcFS, modules: Modules) -> "Heap | None":
@@ -80,9 +84,25 @@ class Heap:
                     if high > low:
                         chunks.in_use[np.isin(chunks.starts, fast[low:high])] = False
                     yield chunks
-        for mapping in list(self.procfs.maps(self.memory.pid)):
-            if _is_anonymous(mapping):
-                yield from self._mapped_chunks(mapping, taken)
+        if not self._mapped_are_known():
+            mappings = filter(_is_anonymous, list(self.procfs.maps(self.memory.pid)))
+            self._mapped = [c for mapping in mappings for c in self._mapped_chunks(mapping, taken)]
+        yield from self._mapped
+
+    def _mapped_are_known(self) -> bool:
+        """Finding them means reading every anonymous page, which holds up the process's mmap."""
+        total = self.memory.word(self._mapped_total) if self._mapped_total else None
+        if total != sum(int(chunks.sizes.sum()) for chunks in self._mapped):
+            return False
+        return all(
+            self.memory.gather((chunks.starts + 8).tolist(), 8)
+            == (chunks.sizes + _IS_MAPPED).tobytes()
+            for chunks in self._mapped
+        )
+
+    def _first_break(self) -> int:
+        stat = self.procfs.read(self.memory.pid, "stat").rpartition(b") ")[2].split()
+        return int(stat[_START_BRK_FIELD])
 
     def _first_chunks(self, arena: Arena) -> list[int]:
         if arena != self.main:
@@ -90,9 +110,7 @@ class Heap:
         size = arena.system_bytes(self.memory)
         if not size:
             return []
-        stat = self.procfs.read(self.memory.pid, "stat").rpartition(b") ")[2].split()
-        start = int(stat[_START_BRK_FIELD])
-        top = arena.top(self.memory)
+        start, top = self._first_break(), arena.top(self.memory)
         # A static program takes its thread-local storage from the break before malloc starts.
         late = top + ((self.memory.word(top + 8) or 0) & -16) - size
         starts_there = (self.memory.word((start + 15 & -16) + 8) or 0) & 7 == 1

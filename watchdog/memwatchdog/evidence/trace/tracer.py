@@ -65,7 +65,7 @@ class Tracer:
         self._rest(time.monotonic() + seconds, 0.7)
         end = time.monotonic() + seconds
         owners = {probe: ledger for ledger in self.ledgers for probe in ledger.channel.entries}
-        while time.monotonic() < end:
+        while time.monotonic() < end or not self._growth.resident().seconds:
             weights = {
                 probe: 8.0 if probe is ledger.channel.entries[0] else 1.0
                 for probe, ledger in owners.items()
