@@ -89,8 +89,9 @@ def find_mapped_total(module: Module, first_break: int) -> int | None:
     for start, end in module.data_ranges:
         data = module.memory.read(start & -8, min(end - start, _MAX_DATA_BYTES))
         words = np.frombuffer(data, np.int64, len(data) // 8)
-        # n_mmaps and n_mmaps_max, two more counts, mmapped_mem, max_mmapped_mem, sbrk_base.
-        fits = (words[:-4] >> 32 == _DEFAULT_MMAP_MAX) & (words[4:] == first_break)
+        # A word with n_mmaps_max in either half, one more, mmapped_mem, its peak, and sbrk_base.
+        fits = (words[:-4].view(np.int32).reshape(-1, 2) == _DEFAULT_MMAP_MAX).any(axis=1)
+        fits &= words[4:] == first_break
         for index in np.flatnonzero(fits & (words[2:-2] <= words[3:-1]))[:1].tolist():
             return int((start & -8) + 8 * (index + 2))
     return None
