@@ -12,6 +12,7 @@ test: ## Lint, types, layers and tests, against the built wheel.
 
 test-deploy: ## systemd, Kubernetes and arm64, in virtual machines.
 	@.ci/install-wheel guest
+	@.ci/deploy-tools
 	build/test/bin/pytest tests/guest
 
 bench: ## The figures of docs/performance.md.
