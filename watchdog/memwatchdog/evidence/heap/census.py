@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import numpy.ma
 
 from memwatchdog.evidence.heap.arenas import Inconsistent
 from memwatchdog.evidence.heap.owners import Owners

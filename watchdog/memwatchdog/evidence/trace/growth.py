@@ -110,7 +110,7 @@ class Growth:
 
         def check() -> None:
             pause()
-            if time.monotonic() - started > 3 * self._longest_walk_s:
+            if time.monotonic() - started > 4 * self._longest_walk_s:
                 raise _TooSlow
             if time.process_time() - cpu > self._longest_walk_s:
                 raise _TooSlow
@@ -132,8 +132,9 @@ class Growth:
             )
         finally:
             heap.pause = pause
-        thrifty_s = min((time.process_time() - cpu) / _CPU_SHARE, self._longest_walk_s)
-        tracing_s = 2.5 * (time.monotonic() - started)  # Little is traced during a walk.
+        cpu_s, wall_s = time.process_time() - cpu, time.monotonic() - started
+        thrifty_s = min(cpu_s / _CPU_SHARE, self._longest_walk_s)
+        tracing_s = min(2.5 * wall_s, cpu_s / _CPU_SHARE)  # Little is traced during a walk.
         self._next_walk = started + max(self._interval_s, thrifty_s, tracing_s)
 
     @property

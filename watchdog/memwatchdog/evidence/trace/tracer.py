@@ -84,7 +84,8 @@ class Tracer:
 
         def rank(ledger: Ledger) -> float:
             promise = 1 + 2 * rates[ledger] / fastest + bool(ledger.blocks)
-            return (promise - ledger.channel.maps / 2) / (1 + self.visits[ledger]) ** 2
+            promise = promise - ledger.channel.maps / 2 if ledger.useful else promise / 4
+            return promise / (1 + self.visits[ledger]) ** 2
 
         # A mapping now and then is easily missed, but the address space gives it away.
         used = [one for one in hints if one.useful or (one.channel.maps and hints[one].is_clear)]
@@ -94,7 +95,8 @@ class Tracer:
         growth = self._growth
         if ledger.channel.maps:
             virtual, heap = growth.virtual(), growth.heap_size()
-            return virtual if virtual.grown_bytes > 2 * heap.grown_bytes else Trend()
+            known = growth.follows_heap or not growth.heap
+            return virtual if known and virtual.grown_bytes > 2 * heap.grown_bytes else Trend()
         exact = ledger.channel.has_headers and growth.follows_heap
         return growth.in_use() if exact else growth.resident()
 
