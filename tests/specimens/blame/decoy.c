@@ -24,6 +24,16 @@ void decoy_work(unsigned long call, unsigned held, unsigned site_count) {
     }
 }
 
+/* Keeps every block, and then frees them all in one go. */
+void decoy_batch(unsigned held) {
+    static void **batch;
+    static unsigned count;
+    if (!batch) batch = calloc(held, sizeof *batch);
+    batch[count] = sites[0](count % 2 ? 1000 : 5000);
+    if (++count == held)
+        while (count) free(batch[--count]);
+}
+
 void decoy_map(void) {
     static char *queue[200];
     static unsigned next;

@@ -13,4 +13,5 @@ extern "C" void decoy_work(unsigned long call, unsigned held, unsigned) {
     if (call % 4 == 0) queue[call / 4 % queue.size()] = std::make_unique<Message>();
 }
 
+extern "C" void decoy_batch(unsigned) {}
 extern "C" void decoy_map() {}

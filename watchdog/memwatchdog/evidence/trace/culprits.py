@@ -120,13 +120,19 @@ class _Weighing:
         if self._total.rising:
             return True
         classes, library = self._classes(kept), kept[0].site.library
-        return classes.is_striking or (classes.is_clear and library not in self.evicting())
+        # Where others free in batches, live bytes swing widely, and only their peak shows growth.
+        peak = self._growth.resident()
+        peak_grows = peak.is_clear and not peak.rules_out(_bytes(kept)) and _moments(kept) >= 4
+        return classes.is_striking or (
+            (classes.is_clear or peak_grows) and library not in self.evicting()
+        )
 
     def never_releases(
         self, library: str, kept: list[Kept], alive: dict[Site, list[Block]]
     ) -> bool:
         """A full cache keeps each new block too, but gives up an old one for it."""
-        if _moments(kept) < 4 or any(one.by_trial for one in kept) or library in self.evicting():
+        enough = 8 if any(one.by_trial for one in kept) else 4  # Bursts miss most evictions.
+        if _moments(kept) < enough or library in self.evicting():
             return False
         goes_on = any(alive[one.site][-1].born > self._recent for one in kept)
         return goes_on and not (self._exact and self._total.rules_out(_bytes(kept)))

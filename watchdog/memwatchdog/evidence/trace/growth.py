@@ -83,7 +83,7 @@ class Growth:
         self._procfs, self._pid, self.heap = procfs, pid, heap
         self.trouble: str | None = None
         """Why the heap could not be followed."""
-        self._interval_s = max(_MIN_INTERVAL_S, duration_s / _MAX_READINGS)
+        self._interval_s = _MIN_INTERVAL_S
         self._longest_walk_s = duration_s / 8
         self._counters: list[tuple[float, int, int]] = []
         self._readings: list[_HeapReading] = []
@@ -102,8 +102,17 @@ class Growth:
                 for name in ("VmSize", "RssAnon", "RssShmem", "VmSwap")
             )
             self._counters.append((now, sum(held), virtual))
+            if len(self._counters) > _MAX_READINGS:
+                self._thin()
         if self.heap and now >= self._next_walk:
             self._walk(self.heap, pause)
+
+    def _thin(self) -> None:
+        """Keep the readings few, and evenly spaced, however long the run."""
+        self._interval_s *= 2
+        del self._counters[1::2]
+        if len(self._readings) > _MAX_READINGS // 2:
+            del self._readings[1::2]
 
     def _walk(self, heap: Heap, pause: Callable[[], None]) -> None:
         started, cpu = time.monotonic(), time.process_time()

@@ -65,7 +65,7 @@ class Tracer:
         self._rest(time.monotonic() + seconds, 0.7)
         end = time.monotonic() + seconds
         owners = {probe: ledger for ledger in self.ledgers for probe in ledger.channel.entries}
-        while time.monotonic() < end or not self._growth.resident().seconds:
+        while time.monotonic() < end:
             weights = {
                 probe: 8.0 if probe is ledger.channel.entries[0] else 1.0
                 for probe, ledger in owners.items()
@@ -74,10 +74,11 @@ class Tracer:
             self._rest(end, 0.7)
             chosen = self._draw(weights, self._rig.slots)
             self._slice([self._arm(probe, owners[probe], None) for probe in chosen], None, end)
+        while not self._growth.resident().seconds:  # Enough readings for a first hint.
+            self._rest(end)
 
     def candidates(self) -> list[Ledger]:
         """Return the channels worth following, the next first."""
-
         hints = {ledger: self._hint(ledger) for ledger in self.ledgers}
         rates = {ledger: hint.bytes_per_second * hint.rising for ledger, hint in hints.items()}
         fastest = max(*rates.values(), 1.0)
@@ -87,8 +88,9 @@ class Tracer:
             promise = promise - ledger.channel.maps / 2 if ledger.useful else promise / 4
             return promise / (1 + self.visits[ledger]) ** 2
 
-        # A mapping now and then is easily missed, but the address space gives it away.
-        used = [one for one in hints if one.useful or (one.channel.maps and hints[one].is_clear)]
+        # A call now and then is easily missed, but an exact measure gives it away.
+        exact = [one for one in hints if one.channel.maps or one.channel.has_headers]
+        used = [one for one in hints if one.useful or (one in exact and hints[one].is_clear)]
         return sorted(used or self.ledgers, key=rank, reverse=True)
 
     def _hint(self, ledger: Ledger) -> Trend:
