@@ -285,6 +285,7 @@ done
 
 case $arch in aarch64 | x86_64) ;; *) fail 2 "No bundle for $arch" "Give aarch64 or x86_64" ;; esac
 case $root in *[[:space:]]*) fail 2 "A #! line cannot hold $root" "Give a --root with no spaces" ;; esac
+case $names in *[][*?]*) fail 2 "${names# } has a wildcard" "Give each name in full" ;; esac
 case $command:$names in grant: | revoke:) fail 2 "$command needs a name" "See --help" ;; esac
 if [ "$command" = install ] && recent "$python"; then
     python=$(command -v "python$python" || say "python$python")
