@@ -1,11 +1,14 @@
 """What a daemon stores, and what the next one makes of it."""
 
 import csv
+import json
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.support.daemon import QUICK, target
+from tests.support.receiver import Receiver
 from tests.support.tools import memwatchdog, memwatchdog_json, wait_for
 
 OFTEN = QUICK + '[history]\nflush_interval = "500ms"\n'
@@ -38,6 +41,21 @@ def test_a_restart_continues_the_verdict_and_does_not_capture_again(leak, daemon
     assert not second.events("leak detected")
     assert len(list(second.state.glob("incidents/*/core.*"))) == 1
     assert len(lives(second)) == 1
+
+
+def test_an_incident_whose_process_died_unseen_is_closed_by_the_next_daemon(leak, daemon):
+    app = leak()
+    first = daemon(OFTEN + target(pid=app.pid))
+    record = Path(first.expect("incident saved")["incident"], "incident.json")
+    first.kill()
+    first.wait()
+    app.kill()
+
+    with Receiver() as receiver:
+        daemon(OFTEN + f'[notify]\nwebhook = "{receiver.url}"\n' + target(pid=app.pid))
+
+        assert receiver.next()["event"] == "clear"
+    assert "unseen" in wait_for(lambda: json.loads(record.read_text())["outcome"])
 
 
 def test_an_export_replays_to_the_live_verdict(leak, daemon, tmp_path):

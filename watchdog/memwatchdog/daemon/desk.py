@@ -99,6 +99,14 @@ class Desk:
                 subject.incident, subject.blamed = str(folder), incident.blamed or subject.blamed
                 log.info("incident continues", **_about(subject), incident=str(folder))
 
+    def close_unclaimed(self) -> None:
+        """Close the incidents of processes that went while no daemon was watching."""
+        for folder, incident in self._left_open.values():
+            closed = replace(incident, outcome="the process ended unseen, or no longer matches")
+            self._storage.submit(partial(self._cabinet.close, folder, closed, None))
+            self._actions.post(incident_document("clear", closed, str(folder)))
+        self._left_open.clear()
+
     def stop(self) -> None:
         self._children.stop()
 

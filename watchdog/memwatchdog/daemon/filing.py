@@ -70,13 +70,14 @@ class Cabinet:
         self, incident: Incident, life: str, files: dict[str, Iterable[bytes]]
     ) -> Path | OSError:
         try:
-            folder = incidents.create(self._root, incident, {**files, **self._series(life)})
+            files = {**files, incidents.SERIES: self._series(life)}
+            folder = incidents.create(self._root, incident, files)
         except OSError as error:
             return error
         retention.make_room(self._root, incident.policy.max_disk_bytes, keep=folder)
         return folder
 
-    def close(self, folder: Path, closed: Incident, life: str) -> bool:
+    def close(self, folder: Path, closed: Incident, life: str | None) -> bool:
         """Add how it ended, and the series up to then. False if the quota has taken the folder."""
         if not folder.exists():
             return False
@@ -86,10 +87,10 @@ class Cabinet:
             "ending": closed.ending,
         }
         incidents.update(folder, lambda now: replace(now, **ending))  # type: ignore[arg-type]
-        for name, chunks in self._series(life).items():
-            with writing(folder / name) as file:
-                file.writelines(chunks)
+        if life:
+            with writing(folder / incidents.SERIES) as file:
+                file.writelines(self._series(life))
         return True
 
-    def _series(self, life: str) -> dict[str, Iterable[bytes]]:
-        return {incidents.SERIES: write_series(self._archive.samples(life), clock_offset())}
+    def _series(self, life: str) -> Iterator[bytes]:
+        return write_series(self._archive.samples(life), clock_offset())

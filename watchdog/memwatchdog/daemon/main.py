@@ -170,6 +170,7 @@ class Daemon(Listener):
         history = self._settings.history
         if self._watcher.settled:
             self._recorder.release_unclaimed()
+            self._desk.close_unclaimed()
         self._recorder.flush()
         self._storage.submit(
             partial(self._archive.prune, history.max_disk, history.full_resolution)

@@ -70,8 +70,9 @@ def _details(process: _Document) -> Iterator[str]:
         ceiling = Signal(forecast["signal"]).format_amount(forecast["capacity"])
         yield f"limit: {ceiling} ({forecast['limit']}) in {format_duration(forecast['seconds'])}"
     for blamed in process["blamed"]:
+        rate = format_rate(blamed["bytes_per_second"])
         via = f", through {blamed['function']}" if blamed["function"] else ""
-        yield f"blame: {blamed['library']}{via} ({format_rate(blamed['bytes_per_second'])})"
+        yield f"blame: {blamed['library']}{via} ({rate} allocated)"
     if process["incident"]:
         yield f"evidence: {process['incident']}"
 
