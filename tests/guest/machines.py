@@ -33,17 +33,18 @@ exec sh /share/agent.sh /dev/ttyAMA0
 
 
 @contextmanager
-def systemd_guest(share, *, packages=(), memory="3G"):
+def systemd_guest(share, *, packages=(), memory="3G", cpus=2):
     """Boot x86_64 Debian with systemd and cgroup v2, on a disk that forgets what is written.
 
-    The folder `share` is /share in the guest, and both sides can write to it.
+    The folder `share` is /share in the guest, and both sides can write to it. On a busy host one
+    processor is quicker than two, which spin while they wait for each other.
     """
     image = systemd_image(packages)
     shutil.copy(AGENT, share)
     kernel = "root=/dev/vda rw console=ttyS0 quiet panic=-1 modules_load=9pnet_virtio,9p"
     with Guest(
         share,
-        *(need("qemu-system-x86_64"), "-m", memory, "-cpu", "Nehalem"),
+        *(need("qemu-system-x86_64"), "-m", memory, "-smp", cpus, "-cpu", "Nehalem"),
         *("-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
         *("-append", f"{kernel} mitigations=off no_timer_check"),
         *("-drive", f"file={image}/disk,format=raw,if=virtio,snapshot=on"),
@@ -83,7 +84,7 @@ class Guest:
         self._unanswered = 1  # The agent greets with a closing line.
 
     def __enter__(self):
-        common = "-accel tcg -smp 2 -nic none -display none -monitor none -no-reboot"
+        common = "-accel tcg -nic none -display none -monitor none -no-reboot"
         self._process = subprocess.Popen(
             [*map(str, self._qemu), *common.split()],
             stdin=subprocess.PIPE,
@@ -127,7 +128,7 @@ class Guest:
         deadline = time.monotonic() + timeout
         while (done := self.attempt(script)).returncode:
             assert time.monotonic() < deadline, f"{script}\nnever held:\n{done.stdout}{done.stderr}"
-            time.sleep(2)
+            time.sleep(3)
         return done.stdout.strip()
 
     def _read(self):

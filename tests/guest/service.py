@@ -1,0 +1,85 @@
+"""The installed service in a systemd guest, and other users' services for it to watch."""
+
+import json
+import time
+
+from tests.guest.machines import PATIENCE_S
+
+MANAGE = "/opt/memwatchdog/current/deploy/install.sh"
+SETTINGS = "/etc/memwatchdog/config.toml"
+BRISK = 'interval = "1s"\n[detect]\nmin_duration = "20s"\n'
+"""The start of a settings file under which a leak shows in half a minute."""
+
+
+class Service:
+    def __init__(self, guest):
+        self.guest, self._apps, self._cursor = guest, [], ""
+
+    def app(self, name, command, *properties, user="app"):
+        """Run a specimen as a service, and return its pid."""
+        self._apps.append(name)
+        options = " ".join(f"-p '{setting}'" for setting in (f"User={user}", *properties))
+        script = f"exec /opt/specimens/{command} <>/opt/specimens/input"
+        self.guest.run(f"systemd-run -q --collect --unit {name} {options} sh -c '{script}'")
+        return self.pid(name)
+
+    def stop_apps(self):
+        if self._apps:
+            self.guest.attempt(f"systemctl stop {' '.join(self._apps)}")
+        self._apps.clear()
+
+    def show(self, name, unit="memwatchdog"):
+        return self.guest.run(f"systemctl show --value -p {name} {unit}")
+
+    def pid(self, unit="memwatchdog"):
+        return int(self.show("MainPID", unit))
+
+    def write(self, settings):
+        self.guest.run(f"cat >{SETTINGS} <<'END'\n{settings}\nEND")
+
+    def start(self, settings, *grants):
+        """Restart afresh, with these settings and only these grants."""
+        self.write(settings)
+        self.guest.run("""
+            systemctl stop memwatchdog
+            rm -rf /etc/systemd/system/memwatchdog.service.d /etc/polkit-1/rules.d/*memwatchdog*
+            rm -rf /var/lib/memwatchdog/*
+            journalctl --sync
+        """)
+        self._cursor = self.guest.run("journalctl -n 0 -q --show-cursor").split()[-1]
+        restart = "systemctl daemon-reload; systemctl start memwatchdog"
+        self.guest.run(f"{MANAGE} grant {' '.join(grants)}" if grants else restart)
+
+    def journal(self):
+        after = f"--after-cursor '{self._cursor}'" if self._cursor else ""
+        return self.guest.run(f"journalctl -u memwatchdog -o cat {after}")
+
+    def expect(self, event, **fields):
+        """Wait until the daemon has logged an event, and return it."""
+        wanted = {"event": event, **fields}.items()
+
+        def logged():
+            events = (json.loads(line) for line in self.journal().split("\n") if line[:1] == "{")
+            return next((one for one in events if wanted <= one.items()), None)
+
+        return self._await(logged, f"{event} {fields}")
+
+    def status(self):
+        return self.guest.json("curl -sSf http://127.0.0.1:19256/status")
+
+    def process(self, pid, when=lambda process: True):
+        """Wait until the process is in /status and `when` holds for it."""
+
+        def found():
+            return next(
+                (p for p in self.status()["processes"] if p["pid"] == pid and when(p)), None
+            )
+
+        return self._await(found, f"process {pid}")
+
+    def _await(self, condition, what):
+        deadline = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"no {what} in {self.status()}\n{self.journal()}"
+            time.sleep(5)
+        return result

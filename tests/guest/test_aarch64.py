@@ -1,0 +1,118 @@
+"""The offline bundle on an emulated Cortex-A72 that has no Python, and what it then runs."""
+
+import pytest
+
+from tests.guest import cargo
+from tests.guest.images import cached, run
+from tests.guest.machines import arm_guest
+from tests.guest.service import BRISK
+from tests.support.daemon import target
+from tests.support.tools import need
+
+VENDOR = ("libvendor.so", "vendor_process_frame")
+
+
+def arm_python():
+    """Return an archive of conda-forge's Python, which runs from wherever it is unpacked."""
+    recipe = ["--platform", "linux-aarch64", "--channel", "conda-forge", "python=3.12"]
+
+    def build(folder):
+        run(
+            need("micromamba"), "create", "--quiet", "--yes", "--prefix", folder / "python", *recipe
+        )
+        run("tar", "-C", folder, "--remove-files", "-cf", folder / "python.tar", "python")
+
+    return cached("python", recipe, build) / "python.tar"
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    share = tmp_path_factory.mktemp("share")
+    cargo.pack(share, "aarch64", arm_python())
+    with arm_guest(share) as guest:
+        assert guest.attempt("command -v python3").returncode
+        guest.run(cargo.unpack(guest))
+        yield guest
+
+
+@pytest.fixture
+def start(guest):
+    """Start programs that end with the test."""
+    pids = []
+
+    def start(command):
+        pids.append(
+            guest.run(f"{command} <>/opt/specimens/input >/tmp/{len(pids)}.log 2>&1 & echo $!")
+        )
+        return int(pids[-1])
+
+    yield start
+    guest.attempt(f"kill {' '.join(pids)}")
+
+
+def server(function, variables=""):
+    return f"{variables} /opt/specimens/server -a 200 -e 4 {function}"
+
+
+def test_the_daemon_alerts_and_keeps_a_core_with_the_marker(guest, start):
+    assert guest.run("uname -m") == "aarch64"
+    pid = start(f"{cargo.WITH_MARKER} /opt/specimens/leaker heap 100000")
+    settings = BRISK + target(comm="leaker", capture=["core"])
+    guest.run(f"cat >/tmp/config.toml <<'END'\n{settings}\nEND")
+    start("memwatchdog run --config /tmp/config.toml")
+
+    guest.until("grep 'evidence captured' /tmp/1.log || { cat /tmp/1.log; false; }")
+
+    (process,) = guest.json("memwatchdog status --json")["processes"]
+    assert (process["pid"], process["verdict"], process["growing_region"]) == (
+        pid,
+        "leaking",
+        "heap",
+    )
+    assert process["slope_bytes_per_second"] == pytest.approx(100_000, rel=0.25)
+    assert cargo.holds_marker(guest, f"{process['incident']}/core.{pid}.zst")
+    guest.until(f"grep -q Leaking {process['incident']}/report.html")
+
+
+def test_gdb_reads_the_threads_and_the_heap_from_a_core(guest, start):
+    pid = start(f"{cargo.WITH_MARKER} /opt/specimens/leaker arena 10000")
+    guest.until("grep ready /tmp/0.log")
+    (core,) = guest.json(f"memwatchdog dump {pid} --method core --output /tmp/core --json")["files"]
+
+    shown = guest.run(f"""
+        /opt/memwatchdog/current/bin/python -c 'import sys, zstandard
+sys.stdout.buffer.write(zstandard.open("{core}").read())' >/tmp/core/plain
+        gdb -nx -batch /opt/specimens/leaker /tmp/core/plain \
+            -ex 'thread apply all bt' -ex 'x/s *(char **)&marker'
+    """)
+
+    assert all(text in shown for text in (" main (", " work (", cargo.MARKER)), shown
+
+
+def test_the_census_finds_lost_blocks_unreachable(guest, start):
+    pid = start("/opt/specimens/leaker heap 1000000")
+    guest.until(f"grep -P '^RssAnon:\\s+\\d{{5}}' /proc/{pid}/status")
+
+    census = guest.json(f"memwatchdog dump {pid} --method heap --output /tmp/heap --json")
+
+    assert census["in_use_bytes"] >= census["unreachable_bytes"] > 8_000_000 > census["free_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("method", "variables"),
+    [("breakpoints", ""), ("uprobes", ""), ("breakpoints", "LD_PRELOAD=libjemalloc.so.2")],
+)
+def test_blame_names_the_library_and_not_the_decoy(guest, start, method, variables):
+    pid = start(server("vendor_process_frame", variables))
+
+    found = guest.json(f"memwatchdog blame {pid} --method {method} --duration 45s --json")
+
+    assert (found["method"], found["finding"]) == (method, "leak"), found
+    assert [(one["library"], one["function"]) for one in found["culprits"]] == [VENDOR]
+    guest.run(f"kill -0 {pid}")
+
+
+def test_a_healthy_program_is_not_blamed(guest, start):
+    pid = start(server("vendor_balanced"))
+    found = guest.json(f"memwatchdog blame {pid} --duration 30s --json")
+    assert (found["finding"], found["culprits"]) == ("none", [])
