@@ -80,7 +80,8 @@ class Memory:
         except PermissionError:
             raise CannotDo(
                 f"No permission to read the memory of process {self.pid}",
-                "Run with CAP_SYS_PTRACE, or as its user with kernel.yama.ptrace_scope=0",
+                "Run with CAP_SYS_PTRACE, or as its user with kernel.yama.ptrace_scope=0; a "
+                "seccomp filter must allow process_vm_readv (under systemd, the grant tracing)",
             ) from None
         done = 0
         try:

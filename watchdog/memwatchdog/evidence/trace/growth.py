@@ -12,10 +12,12 @@ from memwatchdog.model.errors import CannotDo, ProcessGone
 from memwatchdog.model.units import KIB
 from memwatchdog.probe.procfs import ProcFS
 
+WALK_INTERVAL_S = 0.5
 _WINDOWS = 4
 _MAX_READINGS = 100
 _MIN_INTERVAL_S = 0.2
 _CPU_SHARE = 0.05
+_BRIEF_S = 0.04
 _SETTLING = 0.1
 _MIN_CLEAR_BYTES = 16 * KIB
 
@@ -83,6 +85,8 @@ class Growth:
         self._procfs, self._pid, self.heap = procfs, pid, heap
         self.trouble: str | None = None
         """Why the heap could not be followed."""
+        self.walk_interval_s = WALK_INTERVAL_S
+        """Each read takes the process's mmap lock, and we may be preempted while we hold it."""
         self._interval_s = _MIN_INTERVAL_S
         self._longest_walk_s = duration_s / 8
         self._counters: list[tuple[float, int, int]] = []
@@ -143,8 +147,9 @@ class Growth:
             heap.pause = pause
         cpu_s, wall_s = time.process_time() - cpu, time.monotonic() - started
         thrifty_s = min(cpu_s / _CPU_SHARE, self._longest_walk_s)
-        tracing_s = min(2.5 * wall_s, cpu_s / _CPU_SHARE)  # Little is traced during a walk.
-        self._next_walk = started + max(self._interval_s, thrifty_s, tracing_s)
+        tracing_s = 2.5 * wall_s * (cpu_s > _BRIEF_S)  # Little is traced during a long walk.
+        gentle_s = self.walk_interval_s * self.follows_heap
+        self._next_walk = started + max(self._interval_s, thrifty_s, tracing_s, gentle_s)
 
     @property
     def follows_heap(self) -> bool:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.trace.channels import Probe, Role, find_channels
-from memwatchdog.evidence.trace.growth import Growth, Trend
+from memwatchdog.evidence.trace.growth import WALK_INTERVAL_S, Growth, Trend
 from memwatchdog.evidence.trace.ledger import MAX_BLOCKS, Block, Cover, Ledger
 from memwatchdog.evidence.trace.rig import Armed, Hit, Rig
 from memwatchdog.evidence.trace.trials import (
@@ -113,6 +113,7 @@ class Tracer:
         ledger.maturity_s = ledger.maturity_s or min(maturity_s, seconds / 2)
         trials_from = started + (0.0 if ledger.slices else _SAMPLING_SHARE * seconds)
         self.visits[ledger] += 1
+        self._growth.walk_interval_s = WALK_INTERVAL_S * (4 if ledger.channel.maps else 1)
         others_wait = any(other.useful and not self.visits[other] for other in self.ledgers)
         glance_end = started + _GLANCE_S if others_wait else end
 
