@@ -145,6 +145,17 @@ def test_a_leak_that_rss_hides_has_its_own_signal(signal, field, base, rate):
     assert run.monitor.assessment.worst.slope == pytest.approx(rate, rel=0.1)
 
 
+@pytest.mark.parametrize(("heap_rate", "signal"), [(3e4, Signal.GPU), (2e7, Signal.MEMORY)])
+def test_a_gpu_leak_is_not_upstaged_by_the_drivers_records_of_it(heap_rate, signal):
+    """The first rate is that of a real CUDA leak. Some Jetsons count all of one in RSS too."""
+    run = Run(
+        Sample(time, anon_bytes=int(50 * MIB + heap_rate * time), gpu_bytes=int(GIB + 2e7 * time))
+        for time in range(0, 1800, 5)
+    )
+    assert {alert.trend.signal for alert in run.leaks} == {Signal.MEMORY, Signal.GPU}
+    assert run.monitor.assessment.worst.signal is signal
+
+
 def test_a_pool_of_threads_that_follows_its_load_is_no_leak():
     load = walk(Random(0), 8, 120)
     run = Run(Sample(time, threads=int(load(time))) for time in range(0, 6 * 3600, 60))

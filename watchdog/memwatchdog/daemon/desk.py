@@ -118,7 +118,8 @@ class Desk:
                 self._close(subject, AlertKind.LEAK, alert.trend.reason)
         elif case := self._open.get((subject, alert.kind)):
             if case.incident.trend.signal is not alert.trend.signal:
-                log.info("also rising", **about, reason=alert.trend.reason)
+                summary = headline(alert.trend, None, alert.forecast)
+                log.warning("also rising", **about, summary=summary, reason=alert.trend.reason)
         else:
             incident = filing.draft(subject, alert, self._actions.settings.capture_policy)
             summary = headline(incident.trend, incident.growth, incident.forecast)

@@ -75,9 +75,17 @@ class Assessment:
 
     @property
     def worst(self) -> Trend | None:
-        """The trend that sets the verdict; memory where several do."""
+        """The trend that sets the verdict; memory where several do.
+
+        A GPU leak drags a little heap along, for the driver's records of it. That is the symptom,
+        so the GPU comes first where it grows much faster.
+        """
         trends = (self.trends[signal] for signal in Signal if signal in self.trends)
-        return next((trend for trend in trends if trend.verdict is self.verdict), None)
+        tied = {trend.signal: trend for trend in trends if trend.verdict is self.verdict}
+        memory, gpu = tied.get(Signal.MEMORY), tied.get(Signal.GPU)
+        if memory and gpu and gpu.onset is not None and (gpu.slope or 0) > 2 * (memory.slope or 0):
+            return gpu
+        return next(iter(tied.values()), None)
 
 
 class AlertKind(str, Enum):
