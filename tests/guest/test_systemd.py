@@ -55,7 +55,7 @@ def test_with_no_grant_it_alerts_and_names_the_region_but_takes_no_memory(guest,
     assert process["forecast"]["limit"] == "cgroup /system.slice/plain.service"
     assert process["forecast"]["seconds"] == pytest.approx(900 * MIB / 200_000, rel=0.25)
     assert "CAP_DAC_OVERRIDE" in service.expect("capture failed", method="core")["detail"]
-    service.expect("capture failed", method="heap")
+    assert "grant tracing" in service.expect("capture failed", method="heap")["detail"]
     doctor = guest.attempt(f"{MANAGE} doctor")
     assert (doctor.returncode, "CAP_DAC_OVERRIDE" in doctor.stdout) == (3, True), doctor
 
