@@ -23,24 +23,30 @@ def render(values=None, *flags, chart=CHART):
     return {one["kind"]: one for one in yaml.safe_load_all(done.stdout) if one}
 
 
-@contextmanager
-def api_server(folder):
-    """Yield a function that runs kubectl against it."""
-    need_root("a network namespace")
-    key, tokens = folder / "accounts.key", folder / "tokens.csv"
-    subprocess.run([need("openssl"), "genrsa", "-out", key], check=True, capture_output=True)
-    tokens.write_text("test,admin,1,system:masters\n")
+def api_server_flags(folder, seen_as=None):
+    """Write a key and the token `test` into a folder, and return the flags that use them."""
+    genrsa = [need("openssl"), "genrsa", "-out", folder / "accounts.key"]
+    subprocess.run(genrsa, check=True, capture_output=True)
+    (folder / "tokens.csv").write_text("test,admin,1,system:masters\n")
+    folder = seen_as or folder
     flags = {
         "etcd-servers": "http://127.0.0.1:2379",
         "cert-dir": folder,
-        "token-auth-file": tokens,
-        "service-account-key-file": key,
-        "service-account-signing-key-file": key,
+        "token-auth-file": f"{folder}/tokens.csv",
+        "service-account-key-file": f"{folder}/accounts.key",
+        "service-account-signing-key-file": f"{folder}/accounts.key",
         "service-account-issuer": "https://127.0.0.1",
         "service-cluster-ip-range": "10.0.0.0/24",
         "advertise-address": "127.0.0.1",
         "endpoint-reconciler-type": "none",
     }
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+@contextmanager
+def api_server(folder):
+    """Yield a function that runs kubectl against it."""
+    need_root("a network namespace")
     with ExitStack() as running:
 
         def start(*argv, **options):
@@ -54,7 +60,7 @@ def api_server(folder):
         assert network.stdout.readline() == b"ready\n"
         inside = ("nsenter", "--net", "--target", str(network.pid))
         start(*inside, need("etcd"), "--data-dir", folder / "etcd", "--unsafe-no-fsync")
-        start(*inside, need("kube-apiserver"), *(f"--{k}={v}" for k, v in flags.items()))
+        start(*inside, need("kube-apiserver"), *api_server_flags(folder))
         login = ("--server=https://127.0.0.1:6443", "--token=test", "--insecure-skip-tls-verify")
         local = ("--kubeconfig=/dev/null", f"--cache-dir={folder}/cache")
 
