@@ -105,6 +105,13 @@ def test_other_shapes_do_not_rise(shape):
     assert not trend(readings(shape, noise=5000)).rising
 
 
+def test_growth_is_clear_though_a_starved_tracer_reads_it_unevenly():
+    times = [-1, 0, 9, 9.2, 9.4, 9.6, 9.8, 10, 10.2, 20, 20.2, 20.4, 20.6, 20.8, 40, 40.2]
+    found = trend([(moment, int(10**6 * moment)) for moment in times])
+    assert found.is_clear
+    assert found.bytes_per_second == pytest.approx(10**6, rel=0.001)
+
+
 def test_a_flat_heap_rules_out_kept_blocks_unless_noise_could_hide_them():
     assert trend(readings(lambda t: 0, noise=1000)).rules_out(100_000)
     assert not trend(readings(lambda t: 0, noise=100_000)).rules_out(100_000)

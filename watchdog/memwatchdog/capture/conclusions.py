@@ -53,7 +53,8 @@ def conclude(
     if not resident.seconds:
         return found(Finding.INCONCLUSIVE, "Too short a time to tell", "Give a longer --duration.")
     allocates = growth.in_use().is_clear or growth.virtual().is_clear or classes
-    if allocates or (resident.is_clear and not growth.is_mostly_heap):
+    only_touched = growth.is_mostly_heap and growth.virtual().grown_bytes < resident.grown_bytes / 4
+    if allocates or (resident.is_clear and not only_touched):
         rates = (
             sum(t.bytes_per_second for t in classes.values()),
             growth.virtual().bytes_per_second,

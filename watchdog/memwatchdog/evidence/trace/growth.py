@@ -57,7 +57,8 @@ def trend(points: Sequence[tuple[float, int]]) -> Trend:
     cuts = [len(points) * n // _WINDOWS for n in range(_WINDOWS + 1)]
     windows = [points[low:high] for low, high in pairwise(cuts)]
     floors = [
-        (window[0][0], sorted(value for _, value in window)[len(window) // 4]) for window in windows
+        (window[len(window) // 4][0], sorted(value for _, value in window)[len(window) // 4])
+        for window in windows
     ]
     slopes = [(v1 - v0) / (t1 - t0) for (t0, v0), (t1, v1) in pairwise(floors)]
     slope = (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0])
