@@ -1,12 +1,14 @@
 """The installed service in a systemd guest, and other users' services for it to watch."""
 
 import json
+import re
 import time
 
 from tests.guest.machines import PATIENCE_S
 
 MANAGE = "/opt/memwatchdog/current/deploy/install.sh"
 SETTINGS = "/etc/memwatchdog/config.toml"
+GRANTED = "/etc/systemd/system/memwatchdog.service.d"
 BRISK = 'interval = "1s"\n[detect]\nmin_duration = "20s"\n'
 """The start of a settings file under which a leak shows in half a minute."""
 
@@ -38,15 +40,18 @@ class Service:
         self.guest.run(f"cat >{SETTINGS} <<'END'\n{settings}\nEND")
 
     def start(self, settings, *grants):
-        """Restart afresh, with these settings and only these grants."""
+        """Run with these settings and only these grants, and read the log from here on.
+
+        A restart takes half a minute of emulation, so a reload does where it can.
+        """
         self.write(settings)
-        self.guest.run("""
-            systemctl stop memwatchdog
-            rm -rf /etc/systemd/system/memwatchdog.service.d /etc/polkit-1/rules.d/*memwatchdog*
-            rm -rf /var/lib/memwatchdog/*
-            journalctl --sync
-        """)
         self._cursor = self.guest.run("journalctl -n 0 -q --show-cursor").split()[-1]
+        files = self.guest.run(f"systemctl is-active memwatchdog && ls {GRANTED} 2>&- || true")
+        if files.startswith("active") and set(re.findall(r"grant-(.*).conf", files)) == set(grants):
+            self.guest.run("systemctl reload memwatchdog")
+            self.expect("reloaded")
+            return
+        self.guest.run(f"systemctl stop memwatchdog; rm -rf {GRANTED} /var/lib/memwatchdog/*")
         restart = "systemctl daemon-reload; systemctl start memwatchdog"
         self.guest.run(f"{MANAGE} grant {' '.join(grants)}" if grants else restart)
 

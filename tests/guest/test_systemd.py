@@ -1,4 +1,7 @@
-"""The service as install.sh sets it up, under real systemd with cgroup v2, in one boot."""
+"""The service as install.sh sets it up, under real systemd with cgroup v2, in one boot.
+
+Tests with the same grants stand together, which saves restarts.
+"""
 
 import pytest
 
@@ -60,38 +63,6 @@ def test_with_no_grant_it_alerts_and_names_the_region_but_takes_no_memory(guest,
     assert (doctor.returncode, "CAP_DAC_OVERRIDE" in doctor.stdout) == (3, True), doctor
 
 
-def test_with_dumps_granted_each_method_takes_another_users_memory(guest, service):
-    pid = service.app("dumped", SERVER, f"Environment={cargo.WITH_MARKER}", "PrivateTmp=yes")
-    service.start(watching("dumped", capture=["heap", "core", "gcore", "gdb"]), "dumps")
-
-    service.expect("evidence captured", method="heap")
-    for method in ("core", "gcore", "gdb"):
-        files = service.expect("evidence captured", method=method)["files"]
-        assert any(cargo.holds_marker(guest, file) for file in files), method
-        assert guest.run(f"stat -c %a {files[0]}") == "600"
-
-    assert service.pid("dumped") == pid
-    assert guest.run(f"grep -cP '^(State:\t[RS]|TracerPid:\t0)' /proc/{pid}/status") == "2"
-    guest.run(f"{MANAGE} doctor")
-
-
-@pytest.mark.parametrize(
-    ("paranoid", "grants"), [(2, ["tracing"]), (3, ["tracing", "tracing-admin"])]
-)
-def test_with_tracing_granted_the_library_is_blamed(guest, service, paranoid, grants):
-    guest.run(f"sysctl kernel.perf_event_paranoid={paranoid}")
-    name = f"traced{paranoid}"
-    pid = service.app(name, SERVER)
-    service.start(watching(name, capture=["heap", "blame", "gcore"]), *grants)
-
-    service.expect("evidence captured", method="heap")
-    service.expect("evidence captured", method="blame")
-    service.expect("capture failed", method="gcore")
-
-    (culprit,) = service.process(pid, lambda process: process["blamed"])["blamed"]
-    assert (culprit["library"], culprit["function"]) == ("libvendor.so", "vendor_process_frame")
-
-
 def test_a_leak_into_swap_is_seen_while_rss_stays_flat(guest, service):
     guest.run("fallocate -l 512M /swap; chmod 600 /swap; mkswap /swap; swapon /swap")
     try:
@@ -120,17 +91,50 @@ def test_kernel_memory_charged_to_a_service_has_its_own_verdict(service):
     assert process["forecast"]["capacity"] == 900 * MIB
 
 
-def test_a_core_comes_before_the_oom_kill_and_the_kill_is_recorded(guest, service):
-    service.start(watching("doomed", capture=["core"]), "dumps")
-    pid = service.app("doomed", "leaker heap 400000", "MemoryMax=64M")
+def test_without_polkit_a_path_unit_restarts_it(guest, service):
+    pid = service.app("touched", "leaker heap 400000")
+    guest.run("systemctl enable --now memwatchdog-restart@touched.path")
+    notify = '[notify]\non_alert = ["touch", "/run/memwatchdog/restart-touched"]'
+    service.start(watching("touched") + notify)
 
-    core = service.expect("evidence captured", method="core")["files"][0]
-    service.expect("process OOM-killed", pid=pid)
+    service.expect("process ended", pid=pid)
 
-    guest.until(f"grep '\"oom_killed\": true' $(dirname {core})/incident.json")
-    guest.run("systemctl stop memwatchdog")
-    (life,) = guest.json("memwatchdog history doomed --json")["lives"]
-    assert (life["ending"], life["leaked"]) == ("oom_killed", True)
+    guest.until("systemctl is-active touched && test ! -e /run/memwatchdog/restart-touched")
+    assert service.pid("touched") != pid
+
+
+def test_a_frozen_daemon_is_restarted_with_its_history(guest, service):
+    pid = service.app("steady", "leaker heap 100000")
+    service.start(watching("steady") + '[history]\nflush_interval = "2s"')
+    service.expect("incident saved", pid=pid)
+    before, frozen = service.process(pid, lambda process: process["samples"] > 70), service.pid()
+    assert service.show("NRestarts") == "0"  # It has outlived WatchdogSec.
+
+    guest.run(f"kill -STOP {frozen}")
+    guest.until(
+        "systemctl show -p NRestarts memwatchdog | grep =1; systemctl is-active memwatchdog"
+    )
+
+    assert "Watchdog timeout" in service.journal()
+    assert service.pid() != frozen
+    after = service.process(pid)
+    assert after["samples"] > 0.8 * before["samples"]
+    assert (after["verdict"], after["incident"]) == ("leaking", before["incident"])
+
+
+def test_reload_takes_new_settings_and_survives_bad_ones(guest, service):
+    pid = service.app("late", "leaker idle 0")
+    service.start(watching("absent"))
+    daemon = service.pid()
+
+    service.write(watching("late"))
+    guest.run("systemctl reload memwatchdog")
+    service.process(pid)
+    service.write("interval = soon")
+    guest.run("systemctl reload memwatchdog")
+    service.expect("reload refused")
+
+    assert (service.pid(), service.process(pid)["target"]) == (daemon, "late")
 
 
 def test_gpu_memory_is_read_from_a_debugfs_that_only_root_may_enter(guest, service):
@@ -174,50 +178,49 @@ def test_on_alert_may_restart_the_granted_unit_and_no_other(service):
     assert service.pid("bystander") == bystander
 
 
-def test_without_polkit_a_path_unit_restarts_it(guest, service):
-    pid = service.app("touched", "leaker heap 400000")
-    guest.run("systemctl enable --now memwatchdog-restart@touched.path")
-    notify = '[notify]\non_alert = ["touch", "/run/memwatchdog/restart-touched"]'
-    service.start(watching("touched") + notify)
+@pytest.mark.parametrize(
+    ("paranoid", "grants"), [(2, ["tracing"]), (3, ["tracing", "tracing-admin"])]
+)
+def test_with_tracing_granted_the_library_is_blamed(guest, service, paranoid, grants):
+    guest.run(f"sysctl kernel.perf_event_paranoid={paranoid}")
+    name = f"traced{paranoid}"
+    pid = service.app(name, SERVER)
+    service.start(watching(name, capture=["heap", "blame", "gcore"]), *grants)
 
-    service.expect("process ended", pid=pid)
+    service.expect("evidence captured", method="heap")
+    service.expect("evidence captured", method="blame")
+    service.expect("capture failed", method="gcore")
 
-    guest.until("systemctl is-active touched && test ! -e /run/memwatchdog/restart-touched")
-    assert service.pid("touched") != pid
-
-
-def test_reload_takes_new_settings_and_survives_bad_ones(guest, service):
-    pid = service.app("late", "leaker idle 0")
-    service.start(watching("absent"))
-    daemon = service.pid()
-
-    service.write(watching("late"))
-    guest.run("systemctl reload memwatchdog")
-    service.process(pid)
-    service.write("interval = soon")
-    guest.run("systemctl reload memwatchdog")
-    service.expect("reload refused")
-
-    assert (service.pid(), service.process(pid)["target"]) == (daemon, "late")
+    (culprit,) = service.process(pid, lambda process: process["blamed"])["blamed"]
+    assert (culprit["library"], culprit["function"]) == ("libvendor.so", "vendor_process_frame")
 
 
-def test_a_frozen_daemon_is_restarted_with_its_history(guest, service):
-    pid = service.app("steady", "leaker heap 100000")
-    service.start(watching("steady") + '[history]\nflush_interval = "2s"')
-    service.expect("leak detected", pid=pid)
-    before, frozen = service.process(pid, lambda process: process["samples"] > 70), service.pid()
-    assert service.show("NRestarts") == "0"  # It has outlived WatchdogSec.
+def test_with_dumps_granted_each_method_takes_another_users_memory(guest, service):
+    pid = service.app("dumped", SERVER, f"Environment={cargo.WITH_MARKER}", "PrivateTmp=yes")
+    service.start(watching("dumped", capture=["heap", "core", "gcore", "gdb"]), "dumps")
 
-    guest.run(f"kill -STOP {frozen}")
-    guest.until(
-        "systemctl show -p NRestarts memwatchdog | grep =1; systemctl is-active memwatchdog"
-    )
+    service.expect("evidence captured", method="heap")
+    for method in ("core", "gcore", "gdb"):
+        files = service.expect("evidence captured", method=method)["files"]
+        assert any(cargo.holds_marker(guest, file) for file in files), method
+        assert guest.run(f"stat -c %a {files[0]}") == "600"
 
-    assert "Watchdog timeout" in service.journal()
-    assert service.pid() != frozen
-    after = service.process(pid)
-    assert after["samples"] > 0.8 * before["samples"]
-    assert (after["verdict"], after["incident"]) == ("leaking", before["incident"])
+    assert service.pid("dumped") == pid
+    assert guest.run(f"grep -cP '^(State:\t[RS]|TracerPid:\t0)' /proc/{pid}/status") == "2"
+    guest.run(f"{MANAGE} doctor")
+
+
+def test_a_core_comes_before_the_oom_kill_and_the_kill_is_recorded(guest, service):
+    service.start(watching("doomed", capture=["core"]), "dumps")
+    pid = service.app("doomed", "leaker heap 400000", "MemoryMax=64M")
+
+    core = service.expect("evidence captured", method="core")["files"][0]
+    service.expect("process OOM-killed", pid=pid)
+
+    guest.until(f"grep '\"oom_killed\": true' $(dirname {core})/incident.json")
+    guest.run("systemctl stop memwatchdog")
+    (life,) = guest.json("memwatchdog history doomed --json")["lives"]
+    assert (life["ending"], life["leaked"]) == ("oom_killed", True)
 
 
 def test_killing_the_service_resumes_a_process_that_gdb_left_stopped(guest, service):
