@@ -52,9 +52,13 @@ def conclude(
     resident, classes = growth.resident(), growth.growing_classes()
     if not resident.seconds:
         return found(Finding.INCONCLUSIVE, "Too short a time to tell", "Give a longer --duration.")
-    allocates = growth.in_use().is_clear or growth.virtual().is_clear or classes
+    maps, swells = (
+        each.is_clear and each.grown_bytes > growth.creep_bytes
+        for each in (growth.virtual(), resident)
+    )
+    allocates = growth.in_use().is_clear or maps or classes
     only_touched = growth.is_mostly_heap and growth.virtual().grown_bytes < resident.grown_bytes / 4
-    if allocates or (resident.is_clear and not only_touched):
+    if allocates or (swells and not only_touched):
         rates = (
             sum(t.bytes_per_second for t in classes.values()),
             growth.virtual().bytes_per_second,
@@ -68,7 +72,7 @@ def conclude(
         "Resident memory rises only because memory that was already allocated is being used."
     ]
     remedy = "If it leaks rarely or only under load, run this again then, with a longer --duration."
-    return found(Finding.NONE, summary, remedy, *touched * resident.is_clear)
+    return found(Finding.NONE, summary, remedy, *touched * swells)
 
 
 def _remedy(culprit: Culprit) -> str:

@@ -163,6 +163,11 @@ class Growth:
         last = self._readings[-1]
         return last.in_use_bytes + last.free_bytes > self._counters[-1][1] / 2
 
+    @property
+    def creep_bytes(self) -> float:
+        """How far the kernel's counters drift in a healthy process of this size."""
+        return min(self._counters[-1][1] / 400, 256 * KIB)
+
     def resident(self) -> Trend:
         return trend([(moment, held) for moment, held, _ in self._counters])
 
