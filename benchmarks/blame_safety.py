@@ -21,7 +21,7 @@ KILLED = (
     ("short-threads", "breakpoints"),
     ("c++-jemalloc", "breakpoints"),
     ("lost", "uprobes"),
-)
+) * 2
 
 
 def core_share_and_stall(specimen, seconds):
@@ -58,8 +58,8 @@ def kill(name, method, times):
     """Any harm ends the benchmark with an error."""
     with start_case(name) as specimen:
         for _ in range(times):
-            with tracing(specimen, "--method", method, "--duration", "8"):
-                time.sleep(random.uniform(0, 5))
+            with tracing(specimen, "--method", method):
+                time.sleep(random.uniform(0, 4))
             check_unharmed(specimen)
     return times
 

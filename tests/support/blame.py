@@ -146,8 +146,13 @@ def tracing(specimen, *options):
     """Yield a blame that has started to trace, and kill it afterwards."""
     command = [MEMWATCHDOG, "blame", str(specimen.pid), "--json", *options]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tracer:
+
+        def has_probes():
+            assert tracer.poll() is None, tracer.communicate()
+            return perf_events(tracer.pid) > 5 or tracer.children()
+
         try:
-            wait_for(lambda: perf_events(tracer.pid) > 5 or tracer.children(), what="probes")
+            wait_for(has_probes)
             yield tracer
         finally:
             with suppress(psutil.NoSuchProcess):
