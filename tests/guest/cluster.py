@@ -43,6 +43,11 @@ def until(read, holds, timeout=PATIENCE_S):
     return reading
 
 
+def by_name(status):
+    both = status.get("initContainerStatuses", []) + status["containerStatuses"]
+    return {container["name"]: container for container in both}
+
+
 class Cluster:
     def __init__(self, guest):
         self.guest = guest
@@ -80,6 +85,8 @@ class Pod:
         namespace, name, uid = (manifest["metadata"][key] for key in ("namespace", "name", "uid"))
         self.guest, self.namespace, self.name = guest, namespace, name
         self._path = f"{API}/namespaces/{namespace}/pods/{name}"
+        statuses = by_name(manifest["status"]).items()
+        self._ids = {container: status["containerID"][-64:] for container, status in statuses}
         self.url = f"http://{manifest['status']['podIP']}:19256"
         self.log = f"/var/log/pods/{namespace}_{name}_{uid}/memwatchdog/0.log"
         self._state = f"/var/lib/kubelet/pods/{uid}/volumes/*/memwatchdog-state"
@@ -88,22 +95,20 @@ class Pod:
         return self.guest.json(self._path)["status"]
 
     def containers(self):
-        status = self.status()
-        both = status.get("initContainerStatuses", []) + status["containerStatuses"]
-        return {container["name"]: container for container in both}
+        return by_name(self.status())
 
     def host_pid(self, container, name):
-        scope = f"cri-containerd-{self.containers()[container]['containerID'][-64:]}.scope"
-        members = f"cat $(find /sys/fs/cgroup -name {scope})/cgroup.procs"
-        return int(self.guest.run(f"grep -Fx -f <({members}) <(pgrep --exact {name})"))
+        members = f"/sys/fs/cgroup/kubepods.slice/*/*/*{self._ids[container]}.scope/cgroup.procs"
+        return int(self.guest.run(f"pgrep --exact {name} | grep -Fx -f {members}"))
 
     def read(self, path):
         """Return a file of the sidecar's state folder."""
         return self.guest.run("cat " + path.replace("/var/lib/memwatchdog", self._state))
 
     def execute(self, *argv, container="memwatchdog"):
-        where = f"--namespace {self.namespace} {self.name} --container {container}"
-        return self.guest.attempt(f"kubectl exec {where} -- {shlex.join(argv)}")
+        """Run a program with a container's user, capabilities and seccomp filter."""
+        runc = f"runc --root /run/containerd/runc/k8s.io exec {self._ids[container]}"
+        return self.guest.attempt(f"{runc} {shlex.join(argv)}")
 
     def events(self):
         lines = self.guest.run(f"cut -d ' ' -f 4- {self.log}").splitlines()

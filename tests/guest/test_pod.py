@@ -24,8 +24,9 @@ DOOMED_LIMIT = 72 * MIB
 def cluster(tmp_path_factory):
     share = tmp_path_factory.mktemp("share")
     script = stock(share)
-    with systemd_guest(share, memory="4G") as guest:
+    with systemd_guest(share, memory="4G", cpus=1) as guest:
         guest.run("sysctl kernel.yama.ptrace_scope=1 kernel.perf_event_paranoid=2")
+        guest.run("echo never >/sys/kernel/mm/transparent_hugepage/enabled")  # A steady leak rate.
         guest.run(script, timeout=1800)
         yield Cluster(guest)
 
@@ -73,7 +74,8 @@ def test_the_default_sidecar_alerts_on_the_app_with_the_apps_limit(watched):
     assert (app["pid"], app["verdict"]) == (alert["pid"], "leaking")
     assert app["limit_bytes"] == app["forecast"]["capacity"] == APP_LIMIT
     assert app["growing_region"] == "heap"
-    assert "leaking" in watched.execute("memwatchdog", "status").stdout.lower()
+    where = "--namespace watched deployment/watched-memwatchdog-example"
+    assert "leaking" in watched.guest.run(f"kubectl exec {where} -- memwatchdog status").lower()
 
 
 def test_killing_the_daemon_does_not_take_the_pod_out_of_service(watched):
@@ -104,22 +106,6 @@ def test_the_daemonset_names_the_container_and_reads_its_limit(cluster, watched)
     assert of_app("limit_bytes").value == APP_LIMIT
     assert of_app("descriptors").value >= 3
     assert not {"kubelet", "containerd", "pause"} & {one["name"] for one in node.processes()}
-
-
-def test_the_evidence_came_before_the_oom_kill_which_is_recorded(doomed):
-    kill = doomed.expect("process OOM-killed", timeout=1800)
-
-    record = f"{doomed.expect('incident saved')['incident']}/incident.json"
-    incident = until(lambda: json.loads(doomed.read(record)), lambda it: it["ending"])
-    assert (incident["pid"], incident["ending"]["oom_killed"]) == (kill["pid"], True)
-    assert incident["forecast"]["limit"]["capacity"] == DOOMED_LIMIT
-    results = {artifact["method"]: artifact["result"] for artifact in incident["artifacts"]}
-    assert results == {"blame": "ok", "heap": "ok", "core": "ok"}
-    assert doomed.expect("evidence captured", count=3)["timestamp"] < kill["timestamp"]
-    assert [sample.value for sample in doomed.series("oom_kills_total")] == [1]
-    containers = until(doomed.containers, lambda now: now["app"]["restartCount"])
-    assert containers["app"]["lastState"]["terminated"]["reason"] == "OOMKilled"
-    assert containers["memwatchdog"]["restartCount"] == 0
 
 
 def daemon_of(values):
@@ -187,6 +173,22 @@ def test_each_capability_is_needed(lineup, profile, capability):
     assert granted.returncode == 0, granted.stderr
     assert denied.returncode
     assert complaint in denied.stderr
+
+
+def test_the_evidence_came_before_the_oom_kill_which_is_recorded(doomed):
+    kill = doomed.expect("process OOM-killed", timeout=1800)
+
+    record = f"{doomed.expect('incident saved')['incident']}/incident.json"
+    incident = until(lambda: json.loads(doomed.read(record)), lambda it: it["ending"])
+    assert (incident["pid"], incident["ending"]["oom_killed"]) == (kill["pid"], True)
+    assert incident["forecast"]["limit"]["capacity"] == DOOMED_LIMIT
+    results = {artifact["method"]: artifact["result"] for artifact in incident["artifacts"]}
+    assert results == {"blame": "ok", "heap": "ok", "core": "ok"}
+    assert doomed.expect("evidence captured", count=3)["timestamp"] < kill["timestamp"]
+    assert [sample.value for sample in doomed.series("oom_kills_total")] == [1]
+    containers = until(doomed.containers, lambda now: now["app"]["restartCount"])
+    assert containers["app"]["lastState"]["terminated"]["reason"] == "OOMKilled"
+    assert containers["memwatchdog"]["restartCount"] == 0
 
 
 def test_the_image_needs_no_compiler_on_arm64(tmp_path):
