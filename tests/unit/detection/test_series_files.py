@@ -98,6 +98,26 @@ def test_processes_in_one_file_become_series():
     }
 
 
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("time,who,rss_mb", "{unix},api,{mib}\n{unix},db,6"),
+        ("who,time,rss_mb", "api,{unix},{mib}\ndb,{unix},6"),
+        ("time,who,rss_mb", "{unix},api,{mib}\n{unix}1,db,6"),
+    ],
+)
+def test_names_under_any_title_keep_processes_apart(header, rows):
+    longer_than_the_preview = [(START + step, 100 + step) for step in range(400)]
+    series, _ = load(table(header, rows, longer_than_the_preview))
+    assert {name: len(samples) for name, samples in series.items()} == {"api": 400, "db": 400}
+
+
+def test_a_series_that_is_called_like_a_label_is_still_a_series():
+    series, _ = load(table('"Time","api","worker"', "{unix},{mib} MiB,{kib} KiB"))
+    assert list(series) == ["api", "worker"]
+    assert points(table("Time,app", "{unix},{kib:.0f}000"))[0] == (START, 1_229_056_000)
+
+
 def test_grafanas_columns_become_series_with_changing_units_and_holes():
     series, _ = load('"Time","api","db"\n1713052770000,1023 MiB,\n1713052780000,1.5 GiB,20 MB\n')
     assert [sample.rss_bytes for sample in series["api"]] == [1023 * MIB, 1.5 * GIB]

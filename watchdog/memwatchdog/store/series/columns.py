@@ -13,7 +13,8 @@ _PID = {"pid", "process id", "tgid"}
 _LABEL = {
     "name", "process", "process name", "comm", "command", "cmd", "program", "service", "target",
     "series", "metric", "app", "container", "container name", "pod", "job", "instance", "host",
-    "hostname", "namespace", "unit", "worker",
+    "hostname", "namespace", "unit", "worker", "proc", "proc name", "procname", "exe", "executable",
+    "application", "app name", "service name", "pod name", "program name", "image name",
 }  # fmt: skip
 _MEMORY_BEST_FIRST = (
     {"anon", "anonymous", "rssanon"},
@@ -126,16 +127,31 @@ def find_time(source: Source, columns: Sequence[Column]) -> list[Column]:
     return [next((column for column in found if len(set(column.cells)) > 1), found[0])]
 
 
-def find_labels(columns: Sequence[Column]) -> tuple[list[Column], Column | None]:
+def find_labels(columns: Sequence[Column], time: Column) -> tuple[list[Column], Column | None]:
     """Return the columns that name the process, and the one with its pid."""
     pid = next((column for column in columns if column.key in _PID), None)
     labels = [column for column in columns if column.key in _LABEL and column.cells]
+    if all(_rank(column) is None for column in columns):
+        # A dashboard titles each column of amounts by its series, which may be called "worker".
+        labels = [column for column in labels if not _holds_amounts(column)]
     if not labels and not pid:
-        # Untitled words that differ between rows of one time can only be names.
-        times_repeat = len(set(columns[0].cells)) <= len(columns[0].cells) / 2
-        texts = (c for c in columns[1:] if c.cells and not (c.is_numeric or c.is_written_time))
-        labels = [c for c in texts if times_repeat and len(set(c.cells[:2])) > 1][:1]
+        texts = (c for c in columns if c.cells and not (c.is_numeric or c.is_written_time))
+        labels = [column for column in texts if _takes_turns(column.cells, time.cells)][:1]
     return labels, pid
+
+
+def _holds_amounts(column: Column) -> bool:
+    in_bytes = (re.fullmatch(r"\d{7,}(\.\d+)?", cell) for cell in column.cells[:20])
+    return column.is_numeric and (column.has_units or all(in_bytes))
+
+
+def _takes_turns(cells: Sequence[str], moments: Sequence[str]) -> bool:
+    """Words that differ between rows of one time, or come round in order, can only be names."""
+    if len(set(cells[:2])) < 2:
+        return False
+    count = len(set(cells))
+    in_order = len(cells) >= 3 * count and cells[count:] == cells[:-count]
+    return in_order or 3 * len(set(moments)) <= 2 * len(moments)
 
 
 def find_own(columns: Sequence[Column]) -> dict[str, Column]:

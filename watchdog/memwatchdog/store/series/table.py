@@ -24,7 +24,7 @@ def read_table(source: Source, head: list[str], rest: Iterator[str]) -> Iterator
     preview = [_split(line, delimiter) for line in head]
     first, columns = _columns(source, preview)
     when = find.find_time(source, columns)
-    labels, pid = find.find_labels(columns)
+    labels, pid = find.find_labels(columns, when[-1])
     others = [
         c for c in columns if c not in (*when, *labels, pid) or c.title in source.hints.columns
     ]
