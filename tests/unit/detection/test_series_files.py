@@ -48,6 +48,7 @@ SAME_AS_CLEAN = {
     "BOM and CRLF": "\ufeff" + table().replace("\n", "\r\n"),
     "UTF-16 with tabs": table().replace(",", "\t").encode("utf-16"),
     "title and blank rows": "Soak test, build 7\n\n" + table().replace("\n", "\n,\n\n"),
+    "title with values": "Exported,2024-04-14 08:00,Rows,8\npid,7,interval,10\n\n" + table(),
     "sep line": "sep=,\n" + table(),
     "header repeated": table(rows=POINTS[:4]) + table(rows=POINTS[4:]),
     "newest first": table(rows=POINTS[::-1]),

@@ -105,6 +105,10 @@ def listed(columns: Sequence[Column]) -> str:
     return ", ".join(repr(column.title[:60]) for column in columns[:20]) + more
 
 
+def names_time(titles: Sequence[str]) -> bool:
+    return any(_TIME & set(words(title)) for title in titles)
+
+
 def find_time(source: Source, columns: Sequence[Column]) -> list[Column]:
     """Return the time's column, or those of the date and the time of day."""
     if source.hints.time_column:

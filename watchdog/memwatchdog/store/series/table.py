@@ -13,6 +13,7 @@ from memwatchdog.store.series.columns import Column
 from memwatchdog.store.series.source import Row, Source
 
 MAX_COLUMNS = 2000
+_MAX_TITLE_ROWS = 3
 _Cells = Sequence[str]
 _Field = tuple[int, int, Callable[[str], int | None]]
 """A place in the sample, the column that fills it, and its reader."""
@@ -93,8 +94,7 @@ def _columns(source: Source, preview: list[list[str]]) -> tuple[int, list[Column
     """Return where the data begins, and the columns. Titles and remarks may come before."""
     if max(map(len, preview)) > MAX_COLUMNS:
         raise source.error(f"has more than {MAX_COLUMNS} columns", "Keep those that matter")
-    is_data = (sum(map(_is_value, row)) >= 2 for row in preview)
-    first = next((number for number, data in enumerate(is_data) if data), None)
+    first = _first_data(preview)
     if first is None:
         raise source.error("has no rows with a time and a number", _FORMATS)
     # Rows with a time but no value yet may come first, so the header is the last row of words.
@@ -109,6 +109,21 @@ def _columns(source: Source, preview: list[list[str]]) -> tuple[int, list[Column
         cells = (row[index].strip() for row in rows if index < len(row))
         columns.append(Column(index, title, [c for c in cells if c.lower() not in numbers.MISSING]))
     return first, columns
+
+
+def _first_data(preview: list[list[str]]) -> int | None:
+    """A title may hold a date and a number too. Then a header follows it, and none precedes it."""
+    data = (n for n, row in enumerate(preview) if sum(map(_is_value, row)) >= 2)
+    opening = list(islice(data, _MAX_TITLE_ROWS + 1))
+    for number in opening:
+        above = (row for row in reversed(preview[:number]) if any(map(str.strip, row)))
+        if _is_header(next(above, []), preview[number]):
+            return number
+    return next(iter(opening), None)
+
+
+def _is_header(row: list[str], below: list[str]) -> bool:
+    return len(row) == len(below) and not any(map(_is_value, row)) and find.names_time(row)
 
 
 def _series(
