@@ -66,18 +66,18 @@ def month():
             if now % HOUR == 0:
                 fetch(f"{daemon.url}/metrics")
             if now % DAY == DAY / 2:
-                rss = proc_field(daemon.pid, "status", "VmRSS") / MIB
+                # Not all of RSS: the kernel dropping our code's pages would hide a leak.
+                rss = proc_field(daemon.pid, "status", "RssAnon") / MIB
                 incidents = used_bytes(daemon.state / "incidents")
                 history = used_bytes(daemon.state) - incidents
                 descriptors = len(os.listdir(f"/proc/{daemon.pid}/fd"))
                 days.append((rss, descriptors, history / MIB, incidents / MIB))
         filed = len(list(daemon.state.glob("incidents/*")))
     rss, descriptors, history, incidents = zip(*days, strict=True)
-    print(
-        f"  RSS on days 1, 10, 20 and 30: {', '.join(f'{rss[n]:.1f}' for n in (0, 9, 19, 29))} MiB"
-    )
+    some_days = ", ".join(f"{rss[day - 1]:.1f}" for day in (1, 10, 20, 30))
+    print(f"  anonymous RSS on days 1, 10, 20 and 30: {some_days} MiB")
     print(f"  descriptors: {min(descriptors)} to {max(descriptors)}; incidents kept: {filed}")
-    show("RSS gained over the last twenty days", rss[29] - rss[9], 1, " MiB")
+    show("gained over the last twenty days", rss[29] - rss[9], 1, " MiB")
     show("largest history", max(history), CAP_MIB, " MiB")
     show("largest store of incidents", max(incidents), CAP_MIB, " MiB")
 

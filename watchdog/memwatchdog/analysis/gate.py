@@ -32,7 +32,7 @@ def judge_run(
         return Outcome(
             "error",
             f"A run of {length} is too short for a verdict. Let it run for at least "
-            f"{format_duration(MIN_RUN_S)}, and for longer than detect.min_duration if that is set.",
+            f"{format_duration(MIN_RUN_S)}, and longer than detect.min_duration if that is set.",
         )
     finding = f"{worst.name} (pid {worst.pid}) is {headline(trend, worst.growth, None)}"
     if trend.verdict is Verdict.LEAKING:
