@@ -54,6 +54,14 @@ def test_a_leak_opens_with_its_rate_onset_and_forecast(tmp_path):
     assert ("class", "forecast") in page.attributes
 
 
+def test_the_flags_that_a_refusal_names_are_taken(tmp_path):
+    path = tmp_path / "soak.csv"
+    rows = (f"01/02/2024 00:{t // 60:02}:{t % 60:02},{100 + t / 60:.3f}" for t in range(480))
+    path.write_text("\n".join(["time,memory", *rows]))
+    page = report(path, "--unit", "MiB", "--date-order", "dmy", "--min-duration", "90s")
+    assert page.headline.startswith("leaking 60 MiB/h")
+
+
 def test_a_healthy_series_has_no_forecast(tmp_path):
     page = report(series(tmp_path, lambda hour: 100), "--limit", "1GiB")
     assert page.headline == "stable, with no leak"

@@ -1,67 +1,28 @@
 """`memwatchdog analyze`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from memwatchdog.cli.common import (
-    config_option,
-    duration,
-    json_option,
-    print_json,
-    read_lines,
-    size,
-)
+from memwatchdog.cli.common import config_option, json_option, print_json
+from memwatchdog.cli.replaying import open_recording, series_options
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.rules import DetectRules
-from memwatchdog.model.sample import Signal
 from memwatchdog.model.text import printable
-from memwatchdog.model.units import SIZE_UNITS, format_duration
-from memwatchdog.model.verdict import Limit
+from memwatchdog.model.units import format_duration
 
 if TYPE_CHECKING:
     from memwatchdog.analysis.replay import Replayed
 
 
-def _unit(text: str) -> int:
-    name = {"bytes": "b", "byte": "b"}.get(text.lower(), text.lower())
-    if name not in SIZE_UNITS:
-        raise ValueError(f"{text!r} is not a unit; write B, KiB, MiB, GiB, kB, MB or GB")
-    return SIZE_UNITS[name]
-
-
 @click.command("analyze")
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True))
 @config_option
-@click.option("--min-duration", type=duration, metavar="D", help="How long growth must last.")
-@click.option("--min-growth", type=size, metavar="SIZE", help="How much it must add up to.")
-@click.option("--limit", type=size, metavar="SIZE", help="Forecast when memory reaches this.")
-@click.option(
-    "--column", "columns", multiple=True, metavar="NAME", help="The memory column; may repeat."
-)
-@click.option("--time-column", metavar="NAME", help="The time column.")
-@click.option(
-    "--unit", "unit_bytes", type=_unit, metavar="UNIT", help="The unit of bare numbers, like KiB."
-)
-@click.option(
-    "--date-order",
-    type=click.Choice(["dmy", "mdy", "ymd"]),
-    help="How to read a date like 01/02/2024.",
-)
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@series_options
 @json_option
-def command(
-    file: Path,
-    config_file: Path | None,
-    min_duration: float | None,
-    min_growth: int | None,
-    limit: int | None,
-    as_json: bool,
-    **hints: Any,
-) -> None:
+def command(file: Path, config_file: Path | None, as_json: bool, **options: Any) -> None:
     """Replay a recorded series through the daemon's detector.
 
     FILE is a CSV file with a time and a memory column, Grafana's export, the JSON of a Prometheus
@@ -75,20 +36,10 @@ def command(
       memwatchdog analyze soak.txt --limit 2GiB
     """
     from memwatchdog.analysis.replay import replay
-    from memwatchdog.config import load_settings
     from memwatchdog.report import replays
-    from memwatchdog.store.series import read
-    from memwatchdog.store.series.source import Hints, Source
 
-    rules = load_settings(config_file).detect_rules
-    if min_duration:
-        rules = replace(rules, min_duration_s=min_duration)
-    if min_growth is not None:
-        rules = replace(rules, min_growth_bytes=min_growth)
-    source = Source("standard input" if str(file) == "-" else file.name, Hints(**hints))
-    lines = read_lines(file, max_bytes=read.MAX_BYTES, max_line=read.MAX_LINE)
-    limits = [Limit(Signal.MEMORY, "configured limit", limit)] if limit else []
-    results = replay(read.read_series(lines, source), rules, limits)
+    rows, source, rules, limits = open_recording(file, config_file, **options)
+    results = replay(rows, rules, limits)
 
     for note in source.notes:
         click.echo(printable(note), err=True)

@@ -1,11 +1,12 @@
 """`memwatchdog report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from memwatchdog.cli.common import config_option, json_option, print_json, read_lines, size
+from memwatchdog.cli.common import config_option, json_option, print_json
+from memwatchdog.cli.replaying import open_recording, series_options
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.text import printable
 
@@ -29,10 +30,7 @@ if TYPE_CHECKING:
 @config_option
 @click.option("--state-dir", metavar="DIR", help="The daemon's folder, for its history.")
 @click.option("--target", metavar="NAME", help="From the history, only this target or pid.")
-@click.option(
-    "--column", "columns", multiple=True, metavar="NAME", help="In a series, the memory's column."
-)
-@click.option("--limit", type=size, metavar="SIZE", help="For a series, a limit to forecast.")
+@series_options
 @json_option
 def command(
     source: Path | None,
@@ -40,14 +38,14 @@ def command(
     config_file: Path | None,
     state_dir: str | None,
     target: str | None,
-    columns: tuple[str, ...],
-    limit: int | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Write one self-contained HTML page: the verdict, the chart, the stacks, the versions.
 
     It is made from an incident's folder, from any series file that `analyze` reads or, with no
     argument, from the daemon's history. It holds no process memory, environment or arguments.
+    The options that it shares with `analyze` apply to a series file.
 
     \b
     Example:
@@ -69,7 +67,7 @@ def command(
     elif source.is_dir() or source.name == RECORD:
         stories = [sources.from_incident(source if source.is_dir() else source.parent)]
     else:
-        stories = _from_series(source, load_settings(config_file), columns, limit)
+        stories = sources.from_series(*open_recording(source, config_file, **options))
     page = render_page(stories, left_out)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(page)
@@ -84,22 +82,6 @@ def command(
     for story, text in verdicts:
         click.echo(printable(f"{story.name}: {text}"))
     click.echo(f"Wrote {printable(str(output))}")
-
-
-def _from_series(
-    path: Path, settings: "Settings", columns: tuple[str, ...], limit: int | None
-) -> "list[Story]":
-    from memwatchdog.model.sample import Signal
-    from memwatchdog.model.verdict import Limit
-    from memwatchdog.report import sources
-    from memwatchdog.store.series import read
-    from memwatchdog.store.series.source import Hints, Source
-
-    source = Source("standard input" if str(path) == "-" else path.name, Hints(columns))
-    lines = read_lines(path, max_bytes=read.MAX_BYTES, max_line=read.MAX_LINE)
-    limits = [Limit(Signal.MEMORY, "configured limit", limit)] if limit else []
-    rows = read.read_series(lines, source)
-    return sources.from_series(rows, source, settings.detect_rules, limits)
 
 
 def _from_history(settings: "Settings", target: str | None) -> "tuple[list[Story], int]":

@@ -12,7 +12,7 @@ Row = tuple[str, Sample]
 
 @dataclass(frozen=True, slots=True)
 class Hints:
-    """The user's word on what a file leaves open. Each is a flag of `analyze`."""
+    """The user's word on what a file leaves open. Each is a flag of `analyze` and `report`."""
 
     columns: tuple[str, ...] = ()
     time_column: str | None = None
