@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ from click.testing import CliRunner
 
 import memwatchdog
 from memwatchdog.cli import COMMANDS, main
+from tests.support.tools import MEMWATCHDOG
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -23,6 +25,18 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
     assert {"pydantic", "rich", "numpy", "psutil", "structlog"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_closed_pipe_is_not_taken_for_a_leak(options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [MEMWATCHDOG, "inspect", str(os.getpid()), *options]
+
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_it_lives_beside_the_watchdog_library():

@@ -2,6 +2,8 @@
 
 import importlib
 import io
+import os
+import signal
 import sys
 
 import click
@@ -48,8 +50,9 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except MemwatchdogError as error:
             message, status = str(error), error.exit_status
-        except BrokenPipeError:
-            raise  # Click ends quietly when the reader of a pipe has left.
+        except BrokenPipeError:  # The reader has left. Click would exit 1, as for a leak.
+            _discard_output()
+            sys.exit(128 + signal.SIGPIPE)
         except OSError as error:
             subject = f"{error.filename}: " if error.filename else ""
             message, status = f"{subject}{error.strerror or error}. Mend that and try again.", 3
@@ -57,6 +60,13 @@ class _LazyGroup(click.Group):
             message, status = "Interrupted.", 130
         click.echo(f"memwatchdog: {printable(message)}", err=True)
         sys.exit(status)
+
+
+def _discard_output() -> None:
+    """Or Python fails again, and says so, as it flushes at exit."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(nowhere, stream.fileno())
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

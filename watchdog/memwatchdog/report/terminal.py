@@ -17,10 +17,16 @@ VERDICT_STYLES = {
 }
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit 1, which here means that a leak was found."""
+        raise BrokenPipeError
+
+
 def console(*, stderr: bool = False) -> Console:
     """Return a console that takes strings as plain text, and does not fold lines in a pipe."""
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
+    return _Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=400 if piped else None
     )
 
