@@ -40,6 +40,12 @@ def capture(children: Children, state_dir: StateDir, folder: Path, deadline_s: f
     return abandon(folder, f"The capture died with status {ended.status}. See the daemon's log")
 
 
+def refresh(children: Children, state_dir: StateDir, folder: Path, deadline_s: float) -> Incident:
+    """Rewrite a closed incident's report. It is too late for evidence that was never taken."""
+    abandon(folder, "The capture was interrupted, and the incident has since closed")
+    return capture(children, state_dir, folder, deadline_s)
+
+
 def abandon(folder: Path, why: str) -> Incident:
     """Record as failed each method that has no result."""
 

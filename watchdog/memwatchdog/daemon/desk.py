@@ -172,7 +172,7 @@ class Desk:
             log.info("incident saved", **_about(subject), incident=str(result))
             if not subject.ended:
                 self._recorder.flush([subject], state=True)
-            self._capture(case, self._captured)
+            self._capture(case, captures.capture, self._captured)
         elif not case.announced:
             log.error("incident not saved", **_about(subject), error=str(result), effect="retrying")
             self._command(case)
@@ -180,10 +180,17 @@ class Desk:
             case.announced = True
             self._actions.post(case.document("alert"))
 
-    def _capture(self, case: _Case, then: Callable[[_Case, Incident | None], None]) -> None:
+    def _capture(
+        self,
+        case: _Case,
+        work: Callable[[Children, StateDir, Path, float], Incident],
+        then: Callable[[_Case, Incident | None], None],
+    ) -> None:
         assert case.folder
         deadline_s = case.incident.policy.deadline_s
-        job = partial(_attempt, self._children, self._state_dir, case.folder, deadline_s)
+        job = partial(
+            _attempt, partial(work, self._children, self._state_dir, case.folder, deadline_s)
+        )
         if not self._lanes[case.incident.trigger].submit(job, partial(then, case)):
             why = "Too many other captures were waiting"
             self._storage.submit(partial(captures.abandon, case.folder, why), partial(then, case))
@@ -231,7 +238,7 @@ class Desk:
     def _finish(self, case: _Case) -> None:
         def refresh_report(still_there: bool) -> None:
             if still_there:
-                self._capture(case, lambda *_: None)
+                self._capture(case, captures.refresh, lambda *_: None)
 
         self._actions.post(case.document("clear"))
         if case.folder:
@@ -239,11 +246,9 @@ class Desk:
             self._storage.submit(job, refresh_report)
 
 
-def _attempt(
-    children: Children, state_dir: StateDir, folder: Path, deadline_s: float
-) -> Incident | None:
+def _attempt(work: Callable[[], Incident]) -> Incident | None:
     try:
-        return captures.capture(children, state_dir, folder, deadline_s)
+        return work()
     except (MemwatchdogError, OSError) as error:  # The disk is full, or the folder is gone.
         failed(error)
         return None
