@@ -42,6 +42,7 @@ class Finder:
         self._own_children = own_children
         self._known: dict[int, Candidate | None] = {}
         self._inherited: dict[tuple[int, int], frozenset[str]] = {}
+        self._by_name: dict[str, Target] = {}
         self._pidfiles: dict[str, int | None] = {}
         self._young: deque[set[int]] = deque(maxlen=_YOUNG_SCANS)
         self._turns: deque[int] = deque()
@@ -62,10 +63,18 @@ class Finder:
 
     def retune(self, rules: WatchRules) -> None:
         self._rules = rules
-        self._by_name = {target.name: target for target in rules.targets}
+        earlier, self._by_name = self._by_name, {target.name: target for target in rules.targets}
+        same = {
+            target.name
+            for target in rules.targets
+            if target.children
+            and target.name in earlier
+            and earlier[target.name].matcher == target.matcher
+        }
+        # Nothing else says that an orphan was of the family.
+        self._inherited = {key: names & same for key, names in self._inherited.items()}
         logs_dir = rules.container_logs_dir
         self._containers = ContainerNames(logs_dir) if logs_dir else None
-        self._inherited.clear()
         self._any_may_count = not rules.targets or any(t.children for t in rules.targets)
         self._newest_pid: int | None = None
         self._unanswered = self._pids()
