@@ -1,7 +1,7 @@
 """Text from outside, and files as people save them."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from memwatchdog.model.errors import BadInput
@@ -25,6 +25,7 @@ def test_any_text_becomes_printable_and_stays_so(text):
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.integers(1, 50),
 )
+@example(["a", "b"], "\r\r\n", "utf-8", 1)
 def test_lines_read_back_whatever_the_encoding_ends_and_cuts(lines, end, encoding, step):
     raw = end.join(f"\x1b[1;31m{line}\x1b[0m" for line in lines).encode(encoding)
     chunks = [raw[at : at + step] for at in range(0, len(raw), step)]

@@ -25,7 +25,7 @@ def split_lines(
             raise too_large(name, max_bytes)
         text = rest + text
         held = "\r" if text.endswith("\r") else ""  # Its "\n" may be in the next chunk.
-        text = text.removesuffix(held)
+        text = text.rstrip("\r")
         if "\r" in text:
             text = re.sub(r"\r+\n?", "\n", text)
         *lines, rest = text.split("\n")
