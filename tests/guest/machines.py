@@ -24,7 +24,7 @@ PATIENCE_S = 600  # Emulation on a busy machine.
 ARM_INIT = """\
 #!/bin/busybox sh
 /bin/busybox mkdir -p /proc /sys /dev /tmp /applets
-/bin/busybox --install -s /applets
+/bin/busybox --install -s /applets; /bin/busybox ln -s /bin/busybox /bin/sh
 export PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:/applets HOME=/tmp
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
 chmod 755 /; chmod 1777 /tmp; ldconfig; ip link set lo up
