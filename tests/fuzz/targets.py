@@ -36,6 +36,7 @@ def through(*arguments, path, data):
     path.write_bytes(data)
     done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code in (0, 1, 2, 3)
+    assert "a fault in memwatchdog" not in done.output, done.output
     assert "\x1b" not in done.output
 
 

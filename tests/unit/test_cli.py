@@ -39,6 +39,12 @@ def test_a_closed_pipe_is_not_taken_for_a_leak(options):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_fault_of_ours_does_not_pass_for_a_leak(monkeypatch):
+    monkeypatch.setattr("memwatchdog.cli.inspect._read_file", None)
+
+    assert CliRunner().invoke(main, ["inspect", "-"]).exit_code == 3
+
+
 def test_it_lives_beside_the_watchdog_library():
     from watchdog.observers import Observer
 

@@ -239,3 +239,19 @@ def test_a_damaged_file_gives_ordered_samples_or_a_refusal(edits, data):
         times = [sample.time for sample in samples]
         assert times == sorted(times)
         assert all(0 <= (sample.memory_bytes or 0) < 2**63 for sample in samples)
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "seconds"),
+    [
+        ("ELAPSED", ["00:05", "59:59", "01:00:04", "1-00:00:00"], [5, 3599, 3604, 86400]),
+        ("time", ["23:50", "24:20", "25:30"], [1430, 1460, 1530]),
+        ("elapsed (hh:mm)", ["00:05", "00:10", "00:15"], [300, 600, 900]),
+        ("time", ["00:05", "00:10", "00:15"], [300, 600, 900]),
+    ],
+)
+def test_two_part_times_are_minutes_and_seconds_only_where_that_shows(title, cells, seconds):
+    text = f"{title},rss (MiB)\n" + "".join(f"{cell},5\n" for cell in cells)
+
+    assert [time for time, _ in points(text)] == seconds
+    assert any("hours and minutes" in note for note in load(text)[1]) == (seconds[0] == 300)

@@ -58,6 +58,11 @@ class _LazyGroup(click.Group):
             message, status = f"{subject}{error.strerror or error}. Mend that and try again.", 3
         except KeyboardInterrupt:  # Click would exit 1, which here means "a leak was found".
             message, status = "Interrupted.", 130
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception:  # Python would exit 1 too.
+            sys.excepthook(*sys.exc_info())
+            message, status = "This is a fault in memwatchdog. Please report the lines above.", 3
         click.echo(f"memwatchdog: {printable(message)}", err=True)
         sys.exit(status)
 

@@ -1,6 +1,7 @@
 """Reads a CSV file of any dialect that has a time and a memory column."""
 
 import csv
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -210,7 +211,14 @@ def _time_reader(source: Source, when: list[Column], order: str) -> Callable[[_C
     read: Callable[[str], float] = times.WrittenTimes(order)
     if len(when) == 2:
         return lambda cells: read(f"{cells[index]} {cells[when[1].index]}")
-    if column.is_numeric and not column.is_written_time:
+    if times.is_stopwatch(find.words(column.title), column.cells):
+        read = times.stopwatch
+    elif column.cells and re.fullmatch(r"\d\d?:\d\d", column.cells[0]):
+        source.notes.append(
+            f"Read {column.cells[0]} as hours and minutes. For minutes and seconds, "
+            'title that column "elapsed".'
+        )
+    elif column.is_numeric and not column.is_written_time:
         commas = any("," in cell for cell in column.cells)
         decimal = source.hints.decimal or numbers.decimal_mark(column.cells) or ".,"[commas]
         amounts = list(filter(None, map(numbers.split_amount, column.cells)))

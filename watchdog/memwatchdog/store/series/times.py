@@ -1,7 +1,7 @@
 """Times as people write them, to Unix seconds. One with no zone is taken as UTC."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone
 from functools import lru_cache
@@ -28,6 +28,8 @@ _CLOCK = re.compile(
     r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?)?"
 )
 _PLAIN_CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d)")
+_STOPWATCH = re.compile(r"(?:(?:(\d{1,5})-)?(\d{1,5}):)?(\d{1,5}):(\d\d(?:[.,]\d{1,9})?)")
+_ELAPSED = {"elapsed", "etime", "uptime", "runtime", "duration", "ss"}
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ -]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)")
 _CLOCK_WITHOUT_COLONS = re.compile(r"([-/.]\d{1,4})[t_ ](\d\d?)([-.])(\d\d)\3(\d\d)$")
 _THREE_NUMBERS = re.compile(r"(?<!\d)(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?!\d)")
@@ -47,11 +49,30 @@ def proven_order(cell: str) -> str | None:
 
 def is_written_time(cell: str) -> bool:
     """Whether it is a date or a time of day, and not a bare number."""
+    if _STOPWATCH.fullmatch(cell):
+        return True
     try:
         WrittenTimes(proven_order(cell) or "dmy")(cell)
     except ValueError:
         return False
     return True
+
+
+def is_stopwatch(title_words: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether 05:30 is minutes and seconds in this column, as `ps -o etime` has it."""
+    readings = list(filter(None, map(_STOPWATCH.fullmatch, cells)))
+    short = [int(reading[3]) for reading in readings if not reading[2]]
+    if 2 * len(readings) <= len(cells) or ("hh" in title_words and "ss" not in title_words):
+        return False
+    return not _ELAPSED.isdisjoint(title_words) or max(short, default=0) > 24
+
+
+def stopwatch(cell: str) -> float:
+    """Read [[DD-]HH:]MM:SS."""
+    if not (reading := _STOPWATCH.fullmatch(cell.strip())):
+        raise ValueError(f"{cell[:40]!r} is not an elapsed time")
+    days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in reading.groups("0"))
+    return days * DAY + hours * HOUR + minutes * MINUTE + seconds
 
 
 def number_reader(first: float, unit: float | None, decimal: str) -> Callable[[str], float]:
