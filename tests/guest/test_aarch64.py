@@ -91,7 +91,7 @@ sys.stdout.buffer.write(zstandard.open("{core}").read())' >/tmp/core/plain
 
 def test_the_census_finds_lost_blocks_unreachable(guest, start):
     pid = start("/opt/specimens/leaker heap 1000000")
-    guest.until(f"grep -P '^RssAnon:\\s+\\d{{5}}' /proc/{pid}/status")
+    guest.until(f"grep -E '^RssAnon:[[:space:]]+[0-9]{{5}}' /proc/{pid}/status")
 
     census = guest.json(f"memwatchdog dump {pid} --method heap --output /tmp/heap --json")
 
