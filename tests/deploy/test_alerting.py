@@ -1,16 +1,14 @@
 """A real leak, through Prometheus and Alertmanager to a receiver, and into every panel."""
 
 import json
-import os
 import re
 import sys
 
 import yaml
 
-from tests.support.daemon import QUICK, target
+from tests.support.daemon import QUICK, leaking_gpu, target
 from tests.support.prometheus import alertmanager, prometheus
 from tests.support.receiver import Receiver
-from tests.support.specimens import build
 from tests.support.tools import ROOT, wait_for
 
 DEPLOY = ROOT / "deploy"
@@ -33,12 +31,10 @@ def dashboard_queries():
 
 def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
     app = start(sys.executable, "-c", SERVICE)
-    nvml = build("leaks/nvml.c", "-shared", "-fPIC", name="libnvidia-ml.so.1")
     settings = QUICK + '[capture]\nblame_duration = "8s"\n' + target("absent", comm="no-such")
     watchdog = daemon(
         settings + target(pid=app.pid, limit="1GiB", capture=["blame"]),
-        env=os.environ
-        | {"MEMWATCHDOG_GPU": "true", "LD_LIBRARY_PATH": str(nvml.parent), "GPU_PID": str(app.pid)},
+        env=leaking_gpu(app.pid),
     )
     instance = watchdog.url.removeprefix("http://")
 

@@ -1,6 +1,7 @@
 """Runs the installed daemon, and lets a test wait for what it logs and serves."""
 
 import json
+import os
 import subprocess
 import threading
 import urllib.request
@@ -19,6 +20,13 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def leaker(name=None):
     return build("leaks/leaker.c", "-ldl", name=name)
+
+
+def leaking_gpu(pid, calm_looks=0):
+    """Return an environment in which a stand-in NVML shows that process's GPU memory growing."""
+    nvml = build("leaks/nvml.c", "-shared", "-fPIC", name="libnvidia-ml.so.1")
+    story = {"GPU_PID": str(pid), "GPU_CALM": str(calm_looks)}
+    return os.environ | story | {"MEMWATCHDOG_GPU": "true", "LD_LIBRARY_PATH": str(nvml.parent)}
 
 
 def target(name="app", **keys):

@@ -1,5 +1,5 @@
 /* A stand-in libnvidia-ml.so.1 with one 8 GiB GPU. The process $GPU_PID gains 10 MiB of it at
- * every look. The structures are those of NVML's public header. */
+ * every look, after the first $GPU_CALM. The structures are those of NVML's public header. */
 #include <stdlib.h>
 
 typedef struct { unsigned pid; unsigned long long used; unsigned instances[2]; } Process;
@@ -15,7 +15,9 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(void) { return NOT_SUPPORTED; }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
     *count = 1;
     if (!processes) return INSUFFICIENT_SIZE;
-    processes[0] = (Process){atoi(getenv("GPU_PID")), used += 10 << 20};
+    static int looks;
+    if (++looks > atoi(getenv("GPU_CALM") ?: "0")) used += 10 << 20;
+    processes[0] = (Process){atoi(getenv("GPU_PID")), used};
     return SUCCESS;
 }
 

@@ -120,6 +120,7 @@ class Desk:
             if case.incident.trend.signal is not alert.trend.signal:
                 summary = headline(alert.trend, None, alert.forecast)
                 log.warning("also rising", **about, summary=summary, reason=alert.trend.reason)
+                self._escalate(case, alert)
         else:
             incident = filing.draft(subject, alert, self._actions.settings.capture_policy)
             summary = headline(incident.trend, incident.growth, incident.forecast)
@@ -127,6 +128,13 @@ class Desk:
             case = _Case(subject, self._recorder.key(subject), self._plan(subject, incident))
             self._open[subject, alert.kind] = case
             self._file(case)
+
+    def _escalate(self, case: _Case, alert: Alert) -> None:
+        """Tell of a second signal that ends it much sooner, like the GPU behind a driver's heap."""
+        told, now = case.incident.forecast, alert.forecast
+        if case.announced and now and (not told or now.seconds < told.seconds / 4):
+            worse = filing.draft(case.subject, alert, case.incident.policy)
+            self._actions.post(replace(case, incident=worse).document("update"))
 
     def ended(self, subject: Subject, outcome: str, ending: Ending | None) -> None:
         for trigger in _TRIGGERS:

@@ -58,7 +58,7 @@ def process_document(status: TargetStatus, clock_offset: float) -> Document:
 
 
 def incident_document(event: str, incident: Incident, folder: str | None) -> Document:
-    """`event` is `alert` or `clear`."""
+    """`event` is `alert`, `update` or `clear`."""
     trend, growth = incident.trend, incident.growth
     text = incident.outcome or headline(trend, growth, incident.forecast)
     return {
