@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import time
 
+import psutil
 import pytest
 
 from memwatchdog.model.blame import Method
@@ -38,9 +40,13 @@ def test_a_full_cache_is_no_leak_though_every_block_outlives_the_run(start):
 
 def test_a_busy_program_is_traced_in_bursts(start):
     needs(Method.BREAKPOINTS)
-    found = memwatchdog_json("blame", start_case("busy-300-sites", start).pid, "--duration", "60")
+    specimen = psutil.Process(warm(start_case("busy-300-sites", start)).pid)
+    before, started = specimen.memory_info().rss, time.monotonic()
+    found = memwatchdog_json("blame", specimen.pid, "--duration", "60")
+    grew = (specimen.memory_info().rss - before) / (time.monotonic() - started)
     assert grade("busy-300-sites", found) == "right", found
-    assert found["culprits"][0]["bytes_per_second"] == pytest.approx(1_000_000, rel=0.5)
+    # Against what it really lost: on a loaded machine it cannot keep its pace.
+    assert found["culprits"][0]["bytes_per_second"] == pytest.approx(grew, rel=0.5)
 
 
 @pytest.mark.parametrize("method", [Method.BREAKPOINTS, Method.UPROBES])

@@ -167,6 +167,8 @@ class _Weighing:
             rate = classes.bytes_per_second
         elif total and (slowed or (traced > 0.6 * total and (self._exact or traced < 1.5 * total))):
             rate = total if self._exact else min(total, _MAX_SLOWING * traced)
+        elif slowed and (resident := self._growth.resident().bytes_per_second) > traced:
+            rate = min(resident, _MAX_SLOWING * traced)  # Heap walks were too few for a trend.
         else:
             rate = max(traced, classes.bytes_per_second if classes.is_clear else 0.0)
         for one in kept:
