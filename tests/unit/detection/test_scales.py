@@ -12,6 +12,7 @@ from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.units import DAY, HOUR, KIB, MIB
 from tests.support.series import Run
 
+pytestmark = pytest.mark.slow
 QUICK_SETTINGS = [(5, 0.2), (5, 1), (10, 0.5), (20, 1)]
 
 

@@ -7,6 +7,8 @@ import pytest
 from benchmarks.detection import cases, scores
 from memwatchdog.model.units import MINUTE
 
+pytestmark = pytest.mark.slow
+
 
 @cache
 def recorded(group):
