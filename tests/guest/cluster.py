@@ -108,7 +108,8 @@ class Pod:
     def execute(self, *argv, container="memwatchdog"):
         """Run a program with a container's user, capabilities and seccomp filter."""
         runc = f"runc --root /run/containerd/runc/k8s.io exec {self._ids[container]}"
-        return self.guest.attempt(f"{runc} {shlex.join(argv)}")
+        limit = f"timeout --signal KILL {PATIENCE_S - 60}"  # A hang would block every later test.
+        return self.guest.attempt(f"{limit} {runc} {shlex.join(argv)}")
 
     def events(self):
         lines = self.guest.run(f"cut -d ' ' -f 4- {self.log}").splitlines()

@@ -145,10 +145,7 @@ def name_of(profile, missing):
 NEEDS = {  # A script that takes the capability, and what it says without it.
     ("capture", "SYS_PTRACE"): ("memwatchdog inspect $app", "CAP_SYS_PTRACE"),
     ("capture", "DAC_OVERRIDE"): ("memwatchdog dump $app --output /tmp", "CAP_DAC_OVERRIDE"),
-    ("capture", "KILL"): (
-        "memwatchdog dump $app --method gcore --max-pause 5m --output /tmp",
-        "CAP_KILL",
-    ),
+    ("capture", "KILL"): ("memwatchdog dump $app --method gcore --dry-run", "CAP_KILL"),
     ("capture", "PERFMON"): (
         """memwatchdog blame $app --duration 5s --json | tee /dev/stderr | grep '"breakpoints"'""",
         "CAP_PERFMON",
