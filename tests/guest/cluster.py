@@ -92,7 +92,7 @@ class Pod:
         self._state = f"/var/lib/kubelet/pods/{uid}/volumes/*/memwatchdog-state"
 
     def status(self):
-        return self.guest.json(self._path)["status"]
+        return json.loads(self.guest.until(self._path))["status"]  # A starved server drops calls.
 
     def containers(self):
         return by_name(self.status())
