@@ -71,7 +71,7 @@ def test_the_daemon_alerts_and_keeps_a_core_with_the_marker(guest, start):
     )
     assert process["slope_bytes_per_second"] == pytest.approx(100_000, rel=0.25)
     assert cargo.holds_marker(guest, f"{process['incident']}/core.{pid}.zst")
-    guest.until(f"grep -q Leaking {process['incident']}/report.html")
+    guest.until(f"grep -q '<h1.*leaking' {process['incident']}/report.html")
 
 
 def test_gdb_reads_the_threads_and_the_heap_from_a_core(guest, start):
