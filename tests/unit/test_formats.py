@@ -1,0 +1,56 @@
+"""What an earlier release stored still opens whole.
+
+Each folder under formats/ is a state folder that the daemon wrote for a specimen leaking 1 MB/s.
+Never rewrite one: a new format version gets a new folder.
+"""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from memwatchdog import DetectRules, Monitor, Verdict
+from memwatchdog.cli import main
+from memwatchdog.model import incident
+from memwatchdog.store.history import FILE_NAME, History, database
+from tests.support.pages import Page
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+@pytest.fixture(params=sorted(path.name for path in FORMATS.iterdir()))
+def state(request, tmp_path):
+    return shutil.copytree(FORMATS / request.param, tmp_path / "state")
+
+
+def test_the_current_format_has_a_sample():
+    assert (FORMATS / str(max(database.FORMAT, incident.FORMAT))).is_dir()
+
+
+def test_a_history_gives_back_its_samples_events_and_verdict(state):
+    with closing(History(state / FILE_NAME)) as history:
+        (life,) = history.reader.lives()
+        samples = list(history.reader.samples(life.key))
+        events, (_, snapshot) = history.reader.events(life.key), history.reader.snapshot(life.key)
+
+    assert len(samples) == life.samples > 50
+    assert events[0].kind == "leak"
+    monitor = Monitor.restore(DetectRules(min_duration_s=5), snapshot)
+    assert monitor.assessment.verdict is life.verdict is Verdict.LEAKING
+    assert monitor.assessment.worst.slope == pytest.approx(10**6, rel=0.1)
+
+
+def test_an_incident_makes_its_whole_page(state):
+    (folder,) = state.glob("incidents/*")
+    stack = json.loads((folder / "blame.json").read_text())["culprits"][0]["stacks"][0]
+
+    done = CliRunner().invoke(main, ["report", str(folder), "--output", str(state / "page.html")])
+
+    assert done.exit_code == 0, done.output
+    page = Page(state / "page.html")
+    assert "GiB/h" in page.headline
+    for words in ("100% heap", "1 GiB limit", stack["frames"][0]["function"], "glibc 2.36"):
+        assert words in page.text
