@@ -92,9 +92,11 @@ sys.stdout.buffer.write(zstandard.open("{core}").read())' >/tmp/core/plain
 def test_the_census_finds_lost_blocks_unreachable(guest, start):
     pid = start("/opt/specimens/leaker heap 1000000")
     guest.until(f"grep -E '^RssAnon:[[:space:]]+[0-9]{{5}}' /proc/{pid}/status")
+    guest.run(f"kill -STOP {pid}")  # It leaks by the clock, faster than emulation can read.
 
     census = guest.json(f"memwatchdog dump {pid} --method heap --output /tmp/heap --json")
 
+    guest.run(f"kill -CONT {pid}")
     assert census["in_use_bytes"] >= census["unreachable_bytes"] > 8_000_000 > census["free_bytes"]
 
 
