@@ -30,7 +30,7 @@ Direct leak of 300 byte(s) in 3 object(s) allocated from:
     #1 0x7f20 in __GI___strdup string/strdup.c:42
     #2 0x7f30  (/opt/lib/libcam.so.2+0x1130) (BuildId: 00ff)
     #3 0x7f40 in cam_grab (/opt/lib/libcam.so.2+0x1240)
-    #4 0x5550 in main /work/app/src/main.c:9:3
+    #4 0x5550 in main /build/app/src/main.c:9:3
 
 Indirect leak of 20 byte(s) in 1 object(s) allocated from:
     #0 0x7f11 in operator new(unsigned long) (/usr/lib/libasan.so.8+0x10)
