@@ -66,18 +66,19 @@ def month():
             if now % HOUR == 0:
                 fetch(f"{daemon.url}/metrics")
             if now % DAY == DAY / 2:
-                # Not all of RSS: the kernel dropping our code's pages would hide a leak.
-                rss = proc_field(daemon.pid, "status", "RssAnon") / MIB
+                # Anonymous memory too: the kernel dropping our code's pages could hide a leak.
+                rss = [proc_field(daemon.pid, "status", n) / MIB for n in ("VmRSS", "RssAnon")]
                 incidents = used_bytes(daemon.state / "incidents")
                 history = used_bytes(daemon.state) - incidents
                 descriptors = len(os.listdir(f"/proc/{daemon.pid}/fd"))
-                days.append((rss, descriptors, history / MIB, incidents / MIB))
+                days.append((*rss, descriptors, history / MIB, incidents / MIB))
         filed = len(list(daemon.state.glob("incidents/*")))
-    rss, descriptors, history, incidents = zip(*days, strict=True)
-    some_days = ", ".join(f"{rss[day - 1]:.1f}" for day in (1, 10, 20, 30))
-    print(f"  anonymous RSS on days 1, 10, 20 and 30: {some_days} MiB")
+    rss, anonymous, descriptors, history, incidents = zip(*days, strict=True)
     print(f"  descriptors: {min(descriptors)} to {max(descriptors)}; incidents kept: {filed}")
-    show("gained over the last twenty days", rss[29] - rss[9], 1, " MiB")
+    for name, sizes in (("RSS", rss), ("anonymous RSS", anonymous)):
+        some_days = ", ".join(f"{sizes[day - 1]:.1f}" for day in (1, 10, 20, 30))
+        print(f"  {name} on days 1, 10, 20 and 30: {some_days} MiB")
+        show("gained over the last twenty days", sizes[29] - sizes[9], 1, " MiB")
     show("largest history", max(history), CAP_MIB, " MiB")
     show("largest store of incidents", max(incidents), CAP_MIB, " MiB")
 
