@@ -2,13 +2,13 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from memwatchdog.model.units import MIB
+from memwatchdog.probe.machine import open_regular
 
 _MAX_ENTRIES = 50_000
 _MAX_LIST_BYTES = 4 * MIB
@@ -18,16 +18,9 @@ _FIELD = re.compile(rb"\n(Package|Version): ([\w.+:~-]{1,100})(?=\n)")
 
 
 def read_untrusted(path: Path, max_bytes: int) -> bytes:
-    """Return the start of a regular file, or nothing. Merely opening a device can set it off."""
-    with suppress(OSError):
-        handle = os.open(path, os.O_PATH)
-        try:
-            if stat.S_ISREG(os.fstat(handle).st_mode):
-                descriptor = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-                with open(descriptor, "rb", 0) as file:
-                    return file.read(max_bytes) or b""
-        finally:
-            os.close(handle)
+    """Return the start of a regular file, or nothing."""
+    with suppress(OSError), open(open_regular(path), "rb", 0) as file:
+        return file.read(max_bytes) or b""
     return b""
 
 

@@ -1,13 +1,12 @@
 """Tells a library's .bss from an anonymous mapping that merely lies behind the library."""
 
-import os
-import stat
 import struct
 from functools import lru_cache
 
 from memwatchdog.model.mapping import Mapping
 from memwatchdog.model.regions import BssCheck
 from memwatchdog.model.units import KIB
+from memwatchdog.probe.machine import open_regular
 from memwatchdog.probe.procfs import ProcFS
 
 _SURELY_BSS_BYTES = 64 * KIB
@@ -31,16 +30,8 @@ def bss_check(procfs: ProcFS, pid: int) -> BssCheck:
 @lru_cache(maxsize=1024)
 def _declared_bytes(path: str, inode: int) -> int | None:
     try:
-        # The process controls this path: never open a device or a FIFO that it has put there.
-        handle = os.open(path, os.O_PATH)
-        try:
-            status = os.fstat(handle)
-            if not stat.S_ISREG(status.st_mode) or status.st_ino != inode:
-                return None
-            with open(f"/proc/self/fd/{handle}", "rb", buffering=0) as file:
-                return parse_bss_bytes(file.read(4096))
-        finally:
-            os.close(handle)
+        with open(open_regular(path, inode), "rb", buffering=0) as file:
+            return parse_bss_bytes(file.read(4096) or b"")
     except (OSError, ValueError):
         return None
 

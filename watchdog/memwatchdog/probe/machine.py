@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,22 @@ def read_small(path: str | Path, max_bytes: int = 16 * 1024) -> bytes:
         return b""
     finally:
         os.close(descriptor)
+
+
+def open_regular(path: str | Path, inode: int | None = None) -> int:
+    """Return a descriptor, or raise OSError unless it is a regular file, and that inode if given.
+
+    It looks before it opens. A process controls its own paths, and may have put a FIFO there or a
+    link to a device, which merely opening can set off.
+    """
+    handle = os.open(path, os.O_PATH)
+    try:
+        found = os.fstat(handle)
+        if not stat.S_ISREG(found.st_mode) or inode not in (None, found.st_ino):
+            raise OSError(f"{path} is not the file that was expected")
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(handle)
 
 
 def read_number(path: str | Path) -> int | None:

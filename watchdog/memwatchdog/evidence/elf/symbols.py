@@ -1,13 +1,13 @@
 """Function symbols, from a process's memory or from the file that it mapped."""
 
 import os
-import stat
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from memwatchdog.model.units import MIB
+from memwatchdog.probe.machine import open_regular
 
 MAX_SYMBOLS = 1_000_000
 _MAX_STRING_BYTES = 64 * MIB
@@ -137,7 +137,7 @@ def file_symbols(
     """Read .symtab from whichever path is the mapped file: the one with this inode and head."""
     for path in paths:
         try:
-            descriptor = _open_regular(path, inode)
+            descriptor = open_regular(path, inode)
         except (OSError, ValueError):
             continue
         try:
@@ -148,18 +148,6 @@ def file_symbols(
         finally:
             os.close(descriptor)
     return Symbols()
-
-
-def _open_regular(path: str, inode: int) -> int:
-    """Look before opening: the process may have put a FIFO or a link to a device there."""
-    handle = os.open(path, os.O_PATH)
-    try:
-        found = os.fstat(handle)
-        if not stat.S_ISREG(found.st_mode) or found.st_ino != inode:
-            raise ValueError("not the mapped file")
-        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-    finally:
-        os.close(handle)
 
 
 def _read_symtab(descriptor: int, head: bytes, bias: int, allowance: Allowance) -> Symbols:

@@ -41,10 +41,9 @@ class HistoryReader:
                 raise Corrupt(path, error) from None
             raise CannotDo(f"Cannot read {path}: {error}", "Run as the daemon's user") from None
 
-    def lives(self, *, watched_only: bool = False) -> Iterator[Life]:
+    def lives(self) -> Iterator[Life]:
         """Yield lives, oldest first."""
-        which = "WHERE ending IS NULL" if watched_only else ""
-        query = f"SELECT {', '.join(Life._fields)} FROM lives {which} ORDER BY id"
+        query = f"SELECT {', '.join(Life._fields)} FROM lives ORDER BY id"
         for life in map(Life._make, self._database.execute(query)):
             yield life._replace(verdict=Verdict(life.verdict), leaked=bool(life.leaked))
 
