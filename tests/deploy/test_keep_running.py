@@ -25,7 +25,8 @@ def test_a_daemon_that_dies_or_freezes_is_replaced_and_signals_reach_it(leak, da
     keeper.ticks(app.pid, 100 if mishap == signal.SIGKILL else 1)
     assert not keeper.events("daemon ended"), "a healthy daemon is left alone"
 
-    (first,) = psutil.Process(keeper.pid).children()
+    children = psutil.Process(keeper.pid).children()  # A subshell may not have been reaped yet.
+    (first,) = (child for child in children if child.name() != SCRIPT.name)
     first.send_signal(mishap)
 
     keeper.expect("started", count=2)
