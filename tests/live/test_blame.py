@@ -33,7 +33,8 @@ def test_the_right_library_is_named_and_never_the_decoy(start, case):
 
 def test_a_full_cache_is_no_leak_though_every_block_outlives_the_run(start):
     needs(Method.BREAKPOINTS)
-    found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, *QUICK)
+    # Its blocks live for a minute. In a run of 9 s, noise has passed for growth.
+    found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, "--duration=20s")
     assert (found["finding"], found["culprits"]) == ("none", [])
     assert found["sampled_allocations"] > 100
 
