@@ -3,9 +3,9 @@ import os
 import pytest
 
 from memwatchdog.capture.census import take_census
+from memwatchdog.evidence.allocators.glibc import census
+from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.evidence.elf.module import Modules
-from memwatchdog.evidence.heap import census
-from memwatchdog.evidence.heap.walk import Heap
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import heap_program, read_meter, start_case, system_library

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from memwatchdog.evidence.allocators.glibc.census import survey
+from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.evidence.elf.code import MAX_FRAMES, Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.elf.symbols import Allowance
-from memwatchdog.evidence.heap.census import survey
-from memwatchdog.evidence.heap.walk import Heap
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.evidence.trace.channels import find_channels
 from memwatchdog.model.errors import CannotDo

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from memwatchdog.capture import conclusions
+from memwatchdog.evidence.allocators.glibc.census import Survey, survey
+from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.evidence.elf.code import Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
-from memwatchdog.evidence.heap.census import Survey, survey
-from memwatchdog.evidence.heap.walk import Heap
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.evidence.trace import Access, available_method
 from memwatchdog.evidence.trace.culprits import Kept, find_kept, name_culprits

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from memwatchdog.evidence.allocators.glibc.census import survey
+from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.evidence.elf.module import Module, Modules
-from memwatchdog.evidence.heap.census import survey
-from memwatchdog.evidence.heap.walk import Heap
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo

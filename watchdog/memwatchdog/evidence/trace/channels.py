@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from memwatchdog.evidence.allocators.glibc.arenas import is_glibc
 from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.evidence.elf.module import Module
-from memwatchdog.evidence.heap.arenas import is_glibc
 
 _MAX_CHANNELS = 16
 _MAX_RETURNS = 24

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from memwatchdog.evidence.heap.census import count
-from memwatchdog.evidence.heap.walk import Heap
+from memwatchdog.evidence.allocators.glibc.census import count
+from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.model.errors import CannotDo, ProcessGone
 from memwatchdog.model.units import KIB
 from memwatchdog.probe.procfs import ProcFS

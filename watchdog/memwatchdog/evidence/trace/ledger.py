@@ -10,8 +10,8 @@ from itertools import takewhile
 
 import numpy as np
 
+from memwatchdog.evidence.allocators.glibc.census import size_classes
 from memwatchdog.evidence.elf.code import Code
-from memwatchdog.evidence.heap.census import size_classes
 from memwatchdog.evidence.trace.channels import Channel, Probe, Role
 from memwatchdog.evidence.trace.rig import Armed, Hit
 from memwatchdog.model.frames import Frame, blamed_index, is_runtime

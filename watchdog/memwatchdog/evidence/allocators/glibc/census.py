@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.ma
 
-from memwatchdog.evidence.heap.arenas import Inconsistent
-from memwatchdog.evidence.heap.owners import Owners
-from memwatchdog.evidence.heap.reach import Mask, TooLarge, unreachable
-from memwatchdog.evidence.heap.walk import Chunks, Heap, Ints, Unwalkable
+from memwatchdog.evidence.allocators.glibc.arenas import Inconsistent
+from memwatchdog.evidence.allocators.glibc.owners import Owners
+from memwatchdog.evidence.allocators.glibc.reach import Mask, TooLarge, unreachable
+from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints, Unwalkable
 from memwatchdog.model.census import Census, Table, Tally
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey

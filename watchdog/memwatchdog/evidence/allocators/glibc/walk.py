@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memwatchdog.evidence.elf.module import Modules
-from memwatchdog.evidence.heap.arenas import (
+from memwatchdog.evidence.allocators.glibc.arenas import (
     HEAP_SPAN,
     Arena,
     Inconsistent,
@@ -19,6 +18,7 @@ from memwatchdog.evidence.heap.arenas import (
     find_mapped_total,
     thread_heaps,
 )
+from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.mapping import Mapping
 from memwatchdog.model.units import KIB

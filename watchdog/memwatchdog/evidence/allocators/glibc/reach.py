@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from memwatchdog.evidence.heap.walk import Chunks, Heap, Ints
+from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints
 from memwatchdog.model.units import GIB, MIB
 
 MAX_POINTERS = 16_000_000

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints
 from memwatchdog.evidence.elf.demangle import class_name
-from memwatchdog.evidence.heap.walk import Chunks, Heap, Ints
 from memwatchdog.model.frames import is_runtime
 from memwatchdog.model.units import MIB
 
