@@ -5,6 +5,8 @@
 To score the recording, put its files in traces/SET, packed by `xz -9e`.
 
 Needs gcc, a JDK, node, perl, ruby, php, lua5.4, jemalloc, tcmalloc, mimalloc and about 4 GiB.
+The set `long` needs gcc, a JDK, Redis, Memcached, Express and lru-cache, and a Python that has
+lxml, Jinja and Matplotlib.
 """
 
 import csv
@@ -38,6 +40,8 @@ def record(manifest: Path, output: Path, seconds: int) -> None:
         for row in csv.DictReader(manifest.read_text().splitlines()):
             process = stack.enter_context(start(row["command"], folder))
             stack.callback(process.kill)
+            if row.get("load"):
+                stack.callback(stack.enter_context(start(row["load"], folder)).kill)
             file = stack.enter_context((output / f"{row['name']}.csv").open("w", buffering=1))
             file.write("timestamp,rss_bytes,anon_bytes,file_bytes,shmem_bytes,swap_bytes\n")
             running.append((Path(f"/proc/{process.pid}/status"), file))
