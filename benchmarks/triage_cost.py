@@ -1,5 +1,6 @@
 """Whether triage's cost is linear: the CPU time for ten times the log, over the time for one."""
 
+import sys
 import time
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from memwatchdog.model.units import MIB
 from memwatchdog.triage.read import read_reports
 from memwatchdog.triage.records import Tool
 from memwatchdog.triage.suppressions import suppressions
-from memwatchdog.triage.tally import Tally
+from memwatchdog.triage.tally import LeakTotals
 
 SIZE, MAX_RATIO = MIB // 4, 12
 LSAN = "Direct leak of 8 byte(s) in 1 object(s) allocated from:\n #0 0x1 in malloc (/a.so+0x1)\n"
@@ -33,7 +34,7 @@ def seconds(head, piece, size, first):
     log = head + "".join(piece.replace("N", str(n)) for n in range(first, first + count))
     began = time.process_time()
     with suppress(BadInput):
-        sites = Tally(read_reports(log.split("\n"), "log")).sites
+        sites = LeakTotals(read_reports(log.split("\n"), "log")).sites
         suppressions(sites, Tool.VALGRIND, lambda site: site.frames[-1].address & 1)
     return time.process_time() - began
 
@@ -47,6 +48,7 @@ def main():
         worst = max(worst, large / small)
         print(f"{name}: {10 * SIZE / MIB / large:.1f} MiB/s, ratio {large / small:.1f}")
     print(f"Worst ratio {worst:.1f} (target: at most {MAX_RATIO})")
+    sys.exit(worst > MAX_RATIO)
 
 
 if __name__ == "__main__":

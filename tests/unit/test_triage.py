@@ -19,7 +19,7 @@ from memwatchdog.triage.owners import bare_name, owner_of, source_owner
 from memwatchdog.triage.read import MAX_BYTES, read_reports
 from memwatchdog.triage.records import LogFrame, Tool
 from memwatchdog.triage.suppressions import suppressions
-from memwatchdog.triage.tally import Tally
+from memwatchdog.triage.tally import LeakTotals
 from tests.support.tools import public_data
 
 LSAN = """\
@@ -108,7 +108,7 @@ DAMAGE = {
 
 
 def tally(log):
-    return Tally(read_reports(log.splitlines(), "log"))
+    return LeakTotals(read_reports(log.splitlines(), "log"))
 
 
 def by_library(document):

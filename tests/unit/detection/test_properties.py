@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from benchmarks.detection.shapes import ramp, sampled
 from memwatchdog.analysis.monitor import Monitor
+from memwatchdog.importers.read import read_series
+from memwatchdog.importers.source import Source
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import GIB, HOUR, MIB
 from memwatchdog.model.verdict import Limit
 from memwatchdog.store.series import write_series
-from memwatchdog.store.series.read import read_series
-from memwatchdog.store.series.source import Source
 from tests.support.series import Run
 
 RULES = DetectRules(min_duration_s=30)

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memwatchdog.importers import read
+from memwatchdog.importers.source import Hints, Source
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.lines import split_lines
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import GIB, KIB, MIB
-from memwatchdog.store.series import read, write_series
-from memwatchdog.store.series.source import Hints, Source
+from memwatchdog.store.series import write_series
 
 START = datetime(2024, 4, 13, 23, 59, 30, tzinfo=timezone.utc).timestamp()
 POINTS = [(START + 10 * step, 1200.25 + step) for step in range(8)]

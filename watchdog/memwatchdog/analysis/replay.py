@@ -28,7 +28,7 @@ class Replayed:
         return next((end for end in ends if end.trend.signal is leak.trend.signal), None)
 
 
-class _Run:
+class _SeriesReplay:
     __slots__ = ("alerts", "end", "monitor", "samples", "start")
 
     def __init__(self, rules: DetectRules, limits: Sequence[Limit], start: float) -> None:
@@ -49,9 +49,9 @@ def replay(
     rows: Iterable[tuple[str, Sample]], rules: DetectRules, limits: Sequence[Limit] = ()
 ) -> list[Replayed]:
     """Return a result for each name among the rows, in order of first appearance."""
-    runs: dict[str, _Run] = {}
+    runs: dict[str, _SeriesReplay] = {}
     for name, sample in rows:
-        run = runs.get(name) or runs.setdefault(name, _Run(rules, limits, sample.time))
+        run = runs.get(name) or runs.setdefault(name, _SeriesReplay(rules, limits, sample.time))
         run.samples += 1
         if sample.time > run.end:
             run.end = sample.time

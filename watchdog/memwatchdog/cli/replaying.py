@@ -14,7 +14,7 @@ from memwatchdog.model.units import SIZE_UNITS
 from memwatchdog.model.verdict import Limit
 
 if TYPE_CHECKING:
-    from memwatchdog.store.series.source import Row, Source
+    from memwatchdog.importers.source import Row, Source
 
 
 def _unit(text: str) -> int:
@@ -72,8 +72,8 @@ def open_recording(
     **hints: Any,
 ) -> Recording:
     from memwatchdog.config import load_settings
-    from memwatchdog.store.series import read
-    from memwatchdog.store.series.source import Hints, Source
+    from memwatchdog.importers import read
+    from memwatchdog.importers.source import Hints, Source
 
     rules = load_settings(config_file).detect_rules
     if min_duration:

@@ -12,7 +12,7 @@ from memwatchdog.model.errors import BadInput
 from memwatchdog.model.text import printable
 
 if TYPE_CHECKING:
-    from memwatchdog.triage.tally import Site, Tally
+    from memwatchdog.triage.tally import LeakSite, LeakTotals
 
 _LOG = click.Path(path_type=Path, allow_dash=True)
 _STACKS_SHOWN, _STACKS_IN_JSON = 5, 100
@@ -116,12 +116,12 @@ def _check_usage(
     return logs
 
 
-def _read(paths: Sequence[Path], notes: list[str]) -> "Tally":
+def _read(paths: Sequence[Path], notes: list[str]) -> "LeakTotals":
     """Among several logs, one without a report is only remarked on: its process may be clean."""
     from memwatchdog.triage.read import MAX_BYTES, MAX_LINE, NoReport, read_reports
-    from memwatchdog.triage.tally import Tally
+    from memwatchdog.triage.tally import LeakTotals
 
-    tally, empty = Tally(), []
+    tally, empty = LeakTotals(), []
     for path in paths:
         lines = read_lines(path, max_bytes=MAX_BYTES, max_line=MAX_LINE)
         try:
@@ -136,7 +136,7 @@ def _read(paths: Sequence[Path], notes: list[str]) -> "Tally":
 
 
 def _suppress(
-    tally: "Tally", output: Path, tool: str | None, libraries: Sequence[str], one_time: bool
+    tally: "LeakTotals", output: Path, tool: str | None, libraries: Sequence[str], one_time: bool
 ) -> list[str]:
     from memwatchdog.triage.records import Tool
     from memwatchdog.triage.suppressions import suppressions
@@ -152,7 +152,7 @@ def _suppress(
                 else "Leave it out",
             )
 
-    def is_chosen(site: "Site") -> bool:
+    def is_chosen(site: "LeakSite") -> bool:
         return (
             site.growth_bytes <= 0
             and (not libraries or site.owner.library in libraries)

@@ -2,11 +2,12 @@
 
 import difflib
 import os
+import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import webencodings
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
@@ -18,7 +19,7 @@ from pydantic_settings import (
 
 from memwatchdog.config.schema import Capture, Detect, History, Notify, Settings, TargetTable
 from memwatchdog.model.errors import BadInput
-from memwatchdog.model.lines import split_lines
+from memwatchdog.model.lines import too_large
 from memwatchdog.model.units import MIB
 
 if sys.version_info >= (3, 11):
@@ -75,12 +76,12 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise BadInput(
             f"Cannot read the settings file {path}: {error.strerror}", "Check the --config path"
         ) from None
-    lines = split_lines([raw], str(path), max_bytes=MAX_FILE_BYTES, max_line=MAX_FILE_BYTES)
-    text = "\n".join(lines) + "\n"
-    with suppress(ValueError, RecursionError):
-        return tomllib.loads(text)
+    if len(raw) > MAX_FILE_BYTES:
+        raise too_large(str(path), MAX_FILE_BYTES)
     try:
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # Copied from a web page.
+        text, _ = webencodings.decode(raw, "utf-8", errors="surrogateescape")
+        # Text that was copied from a web page has no-break spaces.
+        return tomllib.loads(re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " "))
     except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}",

@@ -34,7 +34,7 @@ def draft(subject: Subject, alert: Alert, policy: CapturePolicy) -> Incident:
         **subject.process._asdict(),
         trigger=alert.kind,
         at=alert.at + offset,
-        trend=replace(trend, onset=None if trend.onset is None else trend.onset + offset),
+        trend=trend.shifted(offset),
         forecast=alert.forecast,
         change_points=tuple(replace(change, time=change.time + offset) for change in changes),
         attribution=growth.describe() if growth else "",

@@ -10,6 +10,8 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
+import h11
+
 from memwatchdog.model.errors import BadInput
 
 MAX_CLIENTS = 32
@@ -26,6 +28,23 @@ class Response(NamedTuple):
 
 def _refusal(status: HTTPStatus, text: str) -> Response:
     return Response([f"{text}\n".encode()], status=status)
+
+
+def _parse(connection: h11.Connection, head: bytes) -> h11.Request | None:
+    # Each connection carries one request, as in HTTP/1.0. Reading it as that version
+    # also admits a health check that was written by hand and sends no Host.
+    connection.receive_data(head.replace(b" HTTP/1.1", b" HTTP/1.0", 1))
+    try:
+        event = connection.next_event()
+    except h11.RemoteProtocolError:
+        return None
+    return event if isinstance(event, h11.Request) else None
+
+
+def _accepts_gzip(request: h11.Request) -> bool:
+    return any(
+        name == b"accept-encoding" and b"gzip" in value.lower() for name, value in request.headers
+    )
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -101,29 +120,35 @@ class Server:
             self._clients.pop(task, None)
 
     def _answer(self, head: bytes) -> list[bytes]:
-        request, *headers = head.decode("latin-1").lower().split("\n")
-        method, _, rest = request.partition(" ")
-        response = self._route(method, rest.partition(" ")[0].partition("?")[0], len(head))
-        lines = [
-            f"HTTP/1.1 {response.status.value} {response.status.phrase}",
-            f"Content-Type: {response.content_type}",
-            "X-Content-Type-Options: nosniff",
-            "Allow: GET, HEAD",
-            "Connection: close",
+        connection = h11.Connection(h11.SERVER)
+        request = _parse(connection, head)
+        if len(head) > MAX_REQUEST_BYTES:
+            response = _refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
+        elif request:
+            response = self._route(request)
+        else:
+            response = _refusal(HTTPStatus.BAD_REQUEST, "That is not an HTTP request.")
+        headers = [
+            ("Content-Type", response.content_type),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Allow", "GET, HEAD"),
+            ("Connection", "close"),
         ]
         body = list(response.body)
-        gzip = any(line.startswith("accept-encoding:") and "gzip" in line for line in headers)
-        if gzip and sum(map(len, body)) > _PIECE_BYTES:
+        if request and _accepts_gzip(request) and sum(map(len, body)) > _PIECE_BYTES:
             deflater = zlib.compressobj(1, wbits=31)
             body = [*map(deflater.compress, body), deflater.flush()]
-            lines.append("Content-Encoding: gzip")
-        lines += [f"Content-Length: {sum(map(len, body))}", "", ""]
-        return ["\r\n".join(lines).encode(), *filter(None, body if method != "head" else ())]
+            headers.append(("Content-Encoding", "gzip"))
+        headers.append(("Content-Length", str(sum(map(len, body)))))
+        status = response.status
+        start = connection.send(
+            h11.Response(status_code=status.value, reason=status.phrase, headers=headers)
+        )
+        return [start] if request and request.method == b"HEAD" else [start, *filter(None, body)]
 
-    def _route(self, method: str, path: str, request_bytes: int) -> Response:
-        if request_bytes > MAX_REQUEST_BYTES:
-            return _refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
-        if method not in ("get", "head"):
+    def _route(self, request: h11.Request) -> Response:
+        path = request.target.decode("latin-1").lower().partition("?")[0]
+        if request.method not in (b"GET", b"HEAD"):
             return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "This server is read-only.")
         if path not in self._routes:
             return _refusal(HTTPStatus.NOT_FOUND, f"Try {', '.join(self._routes)}.")

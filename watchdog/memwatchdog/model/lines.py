@@ -1,9 +1,10 @@
 """The lines of a text file as people really save it, whatever its encoding and line ends."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from typing import cast
+
+import webencodings
 
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.units import format_size
@@ -16,13 +17,13 @@ def split_lines(
 ) -> Iterator[str]:
     """Yield lines without their ends, byte order mark or colour codes, in bounded memory.
 
-    Reads UTF-8 and UTF-16; other bytes come through as surrogates. `name` is for messages.
+    Reads UTF-8 and UTF-16; any other byte becomes a visible escape. `name` is for messages.
     """
-    rest, total = "", 0
-    for text, size in _decode(iter(chunks)):
-        total += size
-        if total > max_bytes:
-            raise too_large(name, max_bytes)
+    texts, _ = webencodings.iter_decode(
+        _at_most(max_bytes, chunks, name), "utf-8", errors="backslashreplace"
+    )
+    rest = ""
+    for text in cast("Iterator[str]", texts):
         text = rest + text
         held = "\r" if text.endswith("\r") else ""  # Its "\n" may be in the next chunk.
         text = text.rstrip("\r")
@@ -47,14 +48,10 @@ def too_large(name: str, max_bytes: int) -> BadInput:
     )
 
 
-def _decode(chunks: Iterator[bytes]) -> Iterator[tuple[str, int]]:
-    head = b""
-    while len(head) < 4 and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-    else:
-        decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
-    for chunk in chain([head], chunks):
-        yield decoder.decode(chunk), len(chunk)
-    yield decoder.decode(b"", final=True), 0
+def _at_most(max_bytes: int, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+    total = 0
+    for chunk in chunks:
+        total += len(chunk)
+        if total > max_bytes:
+            raise too_large(name, max_bytes)
+        yield chunk

@@ -1,6 +1,6 @@
 """What the monitor concludes. Times are on the clock of the samples that it was given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
@@ -17,6 +17,18 @@ class Verdict(str, Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class RuleResult:
+    """What one of the detector's named rules measured, beside the threshold that it needs."""
+
+    name: str
+    passed: bool
+    measured: float
+    threshold: float
+    unit: Literal["amount", "seconds", "count", "ratio"]
+    """An amount is in the signal's own unit."""
+
+
+@dataclass(frozen=True, slots=True)
 class Trend:
     """The verdict on one signal. Amounts are in the signal's unit, slopes in that per second."""
 
@@ -29,6 +41,24 @@ class Trend:
     """When the growth began; set while growing or leaking."""
     growth: float | None = None
     """How much has been added since the onset."""
+    confirmed_at: float | None = None
+    """When the leak was confirmed: it outlasted any fill, has proof, or is too near its limit."""
+    cycle_s: float | None = None
+    """The period of a sawtooth or a batch on top of the growth, where one is seen."""
+    rule: RuleResult | None = None
+    """The rule that raised the alert, or that holds it back."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.confirmed_at is not None
+
+    def shifted(self, offset: float) -> "Trend":
+        """Return the same trend on a clock that is `offset` seconds ahead."""
+        return replace(
+            self,
+            onset=None if self.onset is None else self.onset + offset,
+            confirmed_at=None if self.confirmed_at is None else self.confirmed_at + offset,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +102,11 @@ class Assessment:
     """Only signals that have been sampled."""
     forecasts: dict[Signal, Forecast]
     near_limit: bool = False
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether any signal's leak is confirmed."""
+        return any(trend.confirmed for trend in self.trends.values())
 
     @property
     def worst(self) -> Trend | None:

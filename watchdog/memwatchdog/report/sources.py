@@ -9,6 +9,8 @@ from memwatchdog.analysis import baselines
 from memwatchdog.analysis.attribution import attribute, summarize, top_mappings
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.analysis.replay import Replayed, replay
+from memwatchdog.importers import read
+from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.incident import Ending, Incident
 from memwatchdog.model.lines import split_lines
@@ -21,8 +23,6 @@ from memwatchdog.probe.smaps import parse_smaps
 from memwatchdog.report.story import Curves, Happening, Story
 from memwatchdog.store import findings, incidents
 from memwatchdog.store.history import HistoryReader, Life
-from memwatchdog.store.series import read
-from memwatchdog.store.series.source import Row, Source
 
 _EVENTS = {
     AlertKind.LEAK.value: "Leak alert",

@@ -8,35 +8,37 @@ from memwatchdog.model.units import format_size
 from memwatchdog.report.terminal import table
 from memwatchdog.triage.owners import bare_name
 from memwatchdog.triage.records import Amount, LogFrame
-from memwatchdog.triage.tally import Library, Site, State, Tally
+from memwatchdog.triage.tally import BlockState, LeakSite, LeakTotals, Library
 
 _MAX_LIBRARIES = 20
 _MAX_ENTRY_POINTS = 2
 _FRAMES_AT_EACH_END = 3
 _WORDS = {
-    State.LOST: "lost",
-    State.POSSIBLE: "possibly lost",
-    State.REACHABLE: "still reachable",
-    State.SUPPRESSED: "suppressed",
+    BlockState.LOST: "lost",
+    BlockState.POSSIBLE: "possibly lost",
+    BlockState.REACHABLE: "still reachable",
+    BlockState.SUPPRESSED: "suppressed",
 }
 _TREND_STYLES = {"grows": "bold red", "new": "yellow", "bounded": "green"}
 
 
-def show_triage(screen: Console, tally: Tally, max_stacks: int) -> None:
+def show_triage(screen: Console, tally: LeakTotals, max_stacks: int) -> None:
     _show_totals(screen, tally)
-    if lost := tally.libraries(State.LOST):
-        _show_libraries(screen, lost, tally.baseline is not None, State.LOST)
-    if kept := tally.libraries(State.POSSIBLE, State.REACHABLE):
-        _show_libraries(screen, kept, tally.baseline is not None, State.POSSIBLE, State.REACHABLE)
-    sites = [site for site in tally.sites if site.state is State.LOST or site.growth_bytes > 0]
+    if lost := tally.libraries(BlockState.LOST):
+        _show_libraries(screen, lost, tally.baseline is not None, BlockState.LOST)
+    if kept := tally.libraries(BlockState.POSSIBLE, BlockState.REACHABLE):
+        _show_libraries(
+            screen, kept, tally.baseline is not None, BlockState.POSSIBLE, BlockState.REACHABLE
+        )
+    sites = [site for site in tally.sites if site.state is BlockState.LOST or site.growth_bytes > 0]
     for site in sites[:max_stacks]:
         _show_site(screen, site)
     if 0 < max_stacks < len(sites):
         screen.print(f"\nThat is {max_stacks} of {len(sites):,} stacks; --stacks N shows more.")
 
 
-def _show_totals(screen: Console, tally: Tally) -> None:
-    lost = tally.totals[State.LOST]
+def _show_totals(screen: Console, tally: LeakTotals) -> None:
+    lost = tally.totals[BlockState.LOST]
     source = " and ".join(tool.label for tool in tally.tools)
     if tally.reports > 1:
         source += f", {tally.reports:,} reports"
@@ -44,20 +46,20 @@ def _show_totals(screen: Console, tally: Tally) -> None:
     style = "bold red" if tally.found_a_leak else "green"
     screen.print(Text.assemble((verdict, style), f" ({source})."))
     if tally.baseline:
-        before = format_size(tally.baseline.totals[State.LOST].bytes)
+        before = format_size(tally.baseline.totals[BlockState.LOST].bytes)
         change = f"{format_size(tally.growth_bytes)} is growth" if tally.growth_bytes else ""
         screen.print(f"The baseline lost {before}; {change or 'no lost stack grew'}.")
     others = [
         f"{_WORDS[state]}: {_amount(amount)}"
         for state, amount in tally.totals.items()
-        if state is not State.LOST and any(amount)
+        if state is not BlockState.LOST and any(amount)
     ]
     if others:
         screen.print(f"Not counted as lost: {'; '.join(others)}.")
 
 
 def _show_libraries(
-    screen: Console, libraries: list[Library], compared: bool, *states: State
+    screen: Console, libraries: list[Library], compared: bool, *states: BlockState
 ) -> None:
     headers = [f">{_WORDS[state].capitalize()}" for state in states]
     rows = table(
@@ -81,7 +83,7 @@ def _show_libraries(
         screen.print(f"{len(libraries) - _MAX_LIBRARIES:,} more are in --json.")
 
 
-def _show_site(screen: Console, site: Site) -> None:
+def _show_site(screen: Console, site: LeakSite) -> None:
     owner = site.owner
     title = Text.assemble(
         (printable(owner.library), "bold"), f": {_amount(site.amount)} {_WORDS[site.state]}"

@@ -5,10 +5,10 @@ from typing import Any
 from memwatchdog.model.text import printable
 from memwatchdog.triage.owners import UNKNOWN
 from memwatchdog.triage.records import LogFrame
-from memwatchdog.triage.tally import Library, Site, State, Tally
+from memwatchdog.triage.tally import BlockState, LeakSite, LeakTotals, Library
 
 
-def remarks(tally: Tally) -> list[str]:
+def remarks(tally: LeakTotals) -> list[str]:
     notes = []
     if tally.unrecorded_bytes:
         notes.append(
@@ -17,7 +17,7 @@ def remarks(tally: Tally) -> list[str]:
         )
     if tally.without_summary:
         notes.append("A report has no summary, so its totals are the sums of its records.")
-    if any(library.name == UNKNOWN for library in tally.libraries(State.LOST)):
+    if any(library.name == UNKNOWN for library in tally.libraries(BlockState.LOST)):
         notes.append(
             f"{UNKNOWN} is code that the tool could not place, often a library that was unloaded. "
             "Skip dlclose, or give Valgrind --keep-debuginfo=yes."
@@ -29,31 +29,31 @@ def remarks(tally: Tally) -> list[str]:
     return notes
 
 
-def to_json(tally: Tally, max_stacks: int) -> dict[str, Any]:
-    lost, totals = tally.totals[State.LOST], tally.totals
+def to_json(tally: LeakTotals, max_stacks: int) -> dict[str, Any]:
+    lost, totals = tally.totals[BlockState.LOST], tally.totals
     document = {
         "tools": [tool.value for tool in tally.tools],
         "reports": tally.reports,
         "leaked_bytes": lost.bytes,
         "leaked_blocks": lost.blocks,
         "unrecorded_bytes": tally.unrecorded_bytes,
-        "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(State.LOST)),
+        "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(BlockState.LOST)),
     }
-    for state in (State.POSSIBLE, State.REACHABLE, State.SUPPRESSED):
+    for state in (BlockState.POSSIBLE, BlockState.REACHABLE, BlockState.SUPPRESSED):
         document[f"{state.value}_bytes"], document[f"{state.value}_blocks"] = totals[state]
     if tally.baseline:
-        document["baseline_leaked_bytes"] = tally.baseline.totals[State.LOST].bytes
+        document["baseline_leaked_bytes"] = tally.baseline.totals[BlockState.LOST].bytes
         document["growth_bytes"] = tally.growth_bytes
     for key, states in (
-        ("libraries", {"leaked": State.LOST}),
-        ("not_lost", {"possibly_lost": State.POSSIBLE, "reachable": State.REACHABLE}),
+        ("libraries", {"leaked": BlockState.LOST}),
+        ("not_lost", {"possibly_lost": BlockState.POSSIBLE, "reachable": BlockState.REACHABLE}),
     ):
         libraries = tally.libraries(*states.values())
         document[key] = [_library(one, states, max_stacks) for one in libraries]
     return document
 
 
-def _library(library: Library, states: dict[str, State], max_stacks: int) -> dict[str, Any]:
+def _library(library: Library, states: dict[str, BlockState], max_stacks: int) -> dict[str, Any]:
     document: dict[str, Any] = {"library": printable(library.name)}
     for name, state in states.items():
         document[f"{name}_bytes"], document[f"{name}_blocks"] = library.amount(state)
@@ -67,7 +67,7 @@ def _library(library: Library, states: dict[str, State], max_stacks: int) -> dic
     }
 
 
-def _stack(site: Site) -> dict[str, Any]:
+def _stack(site: LeakSite) -> dict[str, Any]:
     document = {
         "state": site.state.value,
         "bytes": site.amount.bytes,

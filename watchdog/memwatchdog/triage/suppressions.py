@@ -8,15 +8,15 @@ from typing import NamedTuple
 from memwatchdog.model.text import printable
 from memwatchdog.triage.owners import bare_name
 from memwatchdog.triage.records import LogFrame, Tool, total
-from memwatchdog.triage.tally import Site, State
+from memwatchdog.triage.tally import BlockState, LeakSite
 
 Rule = tuple[str, ...]
 """Patterns that must each match a frame of the stack, innermost first."""
 
 _VALGRIND_KINDS = {
-    State.LOST: "definite,indirect,possible",  # A stale pointer can change which, run by run.
-    State.POSSIBLE: "possible",
-    State.REACHABLE: "reachable",
+    BlockState.LOST: "definite,indirect,possible",  # A stale pointer can change which, run by run.
+    BlockState.POSSIBLE: "possible",
+    BlockState.REACHABLE: "reachable",
 }
 _NOT_SPELT = ("std", "operator", "lambda")
 _HOW_TO_USE = {
@@ -32,20 +32,22 @@ class Suppressions(NamedTuple):
     """Chosen stacks that no rule can match without hiding others."""
 
 
-def suppressions(sites: Sequence[Site], tool: Tool, chosen: Callable[[Site], bool]) -> Suppressions:
+def suppressions(
+    sites: Sequence[LeakSite], tool: Tool, chosen: Callable[[LeakSite], bool]
+) -> Suppressions:
     """No rule is written that would also hide a lost stack that was not chosen."""
     spared: dict[str, set[int]] = defaultdict(set)
-    groups: dict[tuple[Rule, State], list[Site]] = defaultdict(list)
+    groups: dict[tuple[Rule, BlockState], list[LeakSite]] = defaultdict(list)
     for index, site in enumerate(sites):
         if chosen(site):
-            if tool is Tool.VALGRIND or site.state is State.LOST:
+            if tool is Tool.VALGRIND or site.state is BlockState.LOST:
                 groups[_rule(site, tool), site.state].append(site)
-        elif site.state is State.LOST:
+        elif site.state is BlockState.LOST:
             for pattern in _patterns(site.frames, site, tool):
                 spared[pattern].add(index)
     parts, left_out = [f"# Written by memwatchdog triage. Use: {_HOW_TO_USE[tool]}\n"], 0
     for (rule, state), group in groups.items():
-        if not rule or (state is State.LOST and _hides_any(rule, spared)):
+        if not rule or (state is BlockState.LOST and _hides_any(rule, spared)):
             left_out += len(group)
         else:
             parts.append(_format(rule, group, tool, len(parts)))
@@ -57,7 +59,7 @@ def _hides_any(rule: Rule, spared: dict[str, set[int]]) -> bool:
     return any(all(index in other for other in others) for index in fewest)
 
 
-def _rule(site: Site, tool: Tool) -> Rule:
+def _rule(site: LeakSite, tool: Tool) -> Rule:
     blamed, entry, once = site.owner.blamed, site.owner.entry, site.owner.once
     if blamed is None:
         return ()
@@ -72,7 +74,7 @@ def _rule(site: Site, tool: Tool) -> Rule:
     return tuple(dict.fromkeys(p for frame in frames for p in _patterns([frame], site, tool)[:1]))
 
 
-def _patterns(frames: Iterable[LogFrame], site: Site, tool: Tool) -> list[str]:
+def _patterns(frames: Iterable[LogFrame], site: LeakSite, tool: Tool) -> list[str]:
     """Return what matches each frame, the narrowest first."""
     name_function = _lsan_function if tool is Tool.LSAN else _valgrind_function
     patterns = []
@@ -111,7 +113,7 @@ def _valgrind_function(frame: LogFrame, own_log: bool) -> str:
     return f"fun:_Z*{''.join(spelt)}"
 
 
-def _format(rule: Rule, group: list[Site], tool: Tool, number: int) -> str:
+def _format(rule: Rule, group: list[LeakSite], tool: Tool, number: int) -> str:
     first, amount = group[0], total(site.amount for site in group)
     note = f"# {first.owner.library}: {amount.bytes:,} bytes in {amount.blocks:,} blocks"
     if all(site.owner.once for site in group):

@@ -11,7 +11,7 @@ from memwatchdog.triage.owners import Owner, owner_of
 from memwatchdog.triage.records import Amount, Kind, LogFrame, Record, Report, Tool, total
 
 
-class State(str, Enum):
+class BlockState(str, Enum):
     LOST = "lost"
     POSSIBLE = "possibly_lost"
     REACHABLE = "reachable"
@@ -19,20 +19,20 @@ class State(str, Enum):
 
 
 _STATES = {
-    Kind.DIRECT: State.LOST,
-    Kind.INDIRECT: State.LOST,
-    Kind.POSSIBLE: State.POSSIBLE,
-    Kind.REACHABLE: State.REACHABLE,
-    Kind.SUPPRESSED: State.SUPPRESSED,
+    Kind.DIRECT: BlockState.LOST,
+    Kind.INDIRECT: BlockState.LOST,
+    Kind.POSSIBLE: BlockState.POSSIBLE,
+    Kind.REACHABLE: BlockState.REACHABLE,
+    Kind.SUPPRESSED: BlockState.SUPPRESSED,
 }
 _PAGE_MASK = 0xFFF
 
 
 @dataclass(slots=True)
-class Site:
+class LeakSite:
     """One call stack, and all that it left in one state."""
 
-    state: State
+    state: BlockState
     tool: Tool
     frames: tuple[LogFrame, ...]
     owner: Owner
@@ -55,10 +55,10 @@ class Site:
 
 class Library(NamedTuple):
     name: str
-    sites: list[Site]
+    sites: list[LeakSite]
     """Worst first."""
 
-    def amount(self, state: State) -> Amount:
+    def amount(self, state: BlockState) -> Amount:
         return total(site.amount for site in self.sites if site.state is state)
 
     @property
@@ -74,40 +74,40 @@ class Library(NamedTuple):
         return list(dict.fromkeys(filter(None, (site.owner.function for site in self.sites))))
 
 
-class Tally:
+class LeakTotals:
     def __init__(self, reports: Iterable[Report] = ()) -> None:
-        self.totals = dict.fromkeys(State, Amount())
+        self.totals = dict.fromkeys(BlockState, Amount())
         self.unrecorded_bytes = 0
         """Lost according to a summary, with no record to say where."""
         self.reports = 0
         self.without_summary = 0
         self.tools: list[Tool] = []
-        self.baseline: Tally | None = None
-        self._sites: dict[Hashable, Site] = {}
+        self.baseline: LeakTotals | None = None
+        self._sites: dict[Hashable, LeakSite] = {}
         for report in reports:
             self.add(report)
 
     def add(self, report: Report) -> None:
-        recorded = dict.fromkeys(State, Amount())
+        recorded = dict.fromkeys(BlockState, Amount())
         for record, amount in _counted_once(report.records):
             state, frames = _STATES[record.kind], tuple(record.frames)
             key = (state, tuple(map(_identity, frames)))
             if key not in self._sites:
-                self._sites[key] = Site(state, report.tool, frames, owner_of(frames))
+                self._sites[key] = LeakSite(state, report.tool, frames, owner_of(frames))
             self._sites[key].amount = self._sites[key].amount.plus(amount)
             recorded[state] = recorded[state].plus(amount)
-        for state in State:
+        for state in BlockState:
             stated = total(one for kind, one in report.summary.items() if _STATES[kind] is state)
             amount = max(stated, recorded[state])  # More is recorded where a summary was cut off.
             self.totals[state] = self.totals[state].plus(amount)
-            if state is State.LOST:
+            if state is BlockState.LOST:
                 self.unrecorded_bytes += amount.bytes - recorded[state].bytes
         self.reports += 1
         self.without_summary += not (report.summary or report.checked)
         if report.tool not in self.tools:
             self.tools.append(report.tool)
 
-    def compare_with(self, baseline: "Tally") -> None:
+    def compare_with(self, baseline: "LeakTotals") -> None:
         """Match stacks exactly; failing that by function, since a rebuild moves lines about."""
         self.baseline = baseline
         moved = defaultdict(list)
@@ -123,12 +123,12 @@ class Tally:
             site.baseline = before.amount if before else Amount()
 
     @property
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[LeakSite]:
         return sorted(
             self._sites.values(), key=lambda s: (-max(s.growth_bytes, 0), -s.amount.bytes)
         )
 
-    def libraries(self, *states: State) -> list[Library]:
+    def libraries(self, *states: BlockState) -> list[Library]:
         """Worst first: by growth where there is a baseline, then by size."""
         sites = defaultdict(list)
         for site in self.sites:
@@ -143,14 +143,14 @@ class Tally:
     def growth_bytes(self) -> int:
         """How much more is lost than in the baseline. A stack that shrank offsets nothing."""
         assert self.baseline
-        overall = self.totals[State.LOST].bytes - self.baseline.totals[State.LOST].bytes
+        overall = self.totals[BlockState.LOST].bytes - self.baseline.totals[BlockState.LOST].bytes
         if self.unrecorded_bytes or self.baseline.unrecorded_bytes:
             return max(overall, 0)
-        return sum(library.growth_bytes for library in self.libraries(State.LOST))
+        return sum(library.growth_bytes for library in self.libraries(BlockState.LOST))
 
     @property
     def found_a_leak(self) -> bool:
-        return bool(self.growth_bytes if self.baseline else any(self.totals[State.LOST]))
+        return bool(self.growth_bytes if self.baseline else any(self.totals[BlockState.LOST]))
 
 
 def _counted_once(records: list[Record]) -> Iterator[tuple[Record, Amount]]:
@@ -175,5 +175,5 @@ def _identity(frame: LogFrame) -> Hashable:
     return frame._replace(address=frame.address & _PAGE_MASK if frame.library else 0)
 
 
-def _loose_identity(site: Site) -> Hashable:
+def _loose_identity(site: LeakSite) -> Hashable:
     return site.state, tuple(frame.function or frame.library for frame in site.frames)

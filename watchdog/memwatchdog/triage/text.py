@@ -64,7 +64,7 @@ def valgrind_record(phrase: re.Match[str]) -> Record:
 
 
 @dataclass(slots=True)
-class _Process:
+class _ProcessLog:
     """Where one process's output has got to. Several may be interleaved."""
 
     report: Report
@@ -87,9 +87,9 @@ class TextReader:
     def __init__(self) -> None:
         self.reports: list[Report] = []
         self._pid = ""
-        self._valgrind: dict[str, _Process] = {}
-        self._by_prefix: dict[str, _Process] = {}
-        self._latest: _Process | None = None
+        self._valgrind: dict[str, _ProcessLog] = {}
+        self._by_prefix: dict[str, _ProcessLog] = {}
+        self._latest: _ProcessLog | None = None
         self._prefix = ""
         self._wrapped: _Wrapped | None = None
 
@@ -132,13 +132,13 @@ class TextReader:
         elif name == "lsan_clean" and not process.started:
             process.report.checked = True
 
-    def _lsan_process(self, *, starts: bool) -> _Process:
+    def _lsan_process(self, *, starts: bool) -> _ProcessLog:
         """Only the first line gives a pid, so a prefix such as CTest's "7:" tells them apart."""
         if not starts and len(self._by_prefix) < 2 and self._latest:
             return self._latest
         prefix = _CLOCK.sub("", self._prefix).strip(" =")
         if starts or self._latest is None:
-            self._latest = _Process(self._new_report(Tool.LSAN), started=starts)
+            self._latest = _ProcessLog(self._new_report(Tool.LSAN), started=starts)
             self._by_prefix[prefix] = self._latest
         self._latest = self._by_prefix.get(prefix, self._latest) if prefix else self._latest
         return self._latest
@@ -146,7 +146,7 @@ class TextReader:
     def _on_valgrind(self, name: str, phrase: re.Match[str], rest: str) -> None:
         process = self._valgrind.get(self._pid)
         if process is None or name == "valgrind_start":
-            process = _Process(self._new_report(Tool.VALGRIND), started=name == "valgrind_start")
+            process = _ProcessLog(self._new_report(Tool.VALGRIND), started=name == "valgrind_start")
             self._valgrind[self._pid] = process
         if name == "valgrind_frame":
             self._add_frame(process, phrase["word"] == "at", valgrind_frame, phrase["ip"], rest)
@@ -163,7 +163,7 @@ class TextReader:
         process.exited |= name == "valgrind_exit"
         process.report.checked |= name == "valgrind_clean"
 
-    def _add_total(self, process: _Process, phrase: re.Match[str]) -> None:
+    def _add_total(self, process: _ProcessLog, phrase: re.Match[str]) -> None:
         kind = _KINDS[phrase["of"]]
         if kind is Kind.SUPPRESSED:  # With -v, each suppression that was used says this too.
             if kind in process.report.summary or not process.report.summary:
@@ -172,7 +172,7 @@ class TextReader:
             self._next_check(process)
         process.report.summary[kind] = Amount(number(phrase["sum"]), number(phrase["count"]))
 
-    def _next_check(self, process: _Process) -> None:
+    def _next_check(self, process: _ProcessLog) -> None:
         """A check made on request counts the same blocks as the next one, so only that stays."""
         if process.started and not process.exited:
             process.report.records.clear()
@@ -186,7 +186,7 @@ class TextReader:
 
     def _add_frame(
         self,
-        process: _Process,
+        process: _ProcessLog,
         is_first: bool,
         read: Callable[[int, str], LogFrame],
         address: str,

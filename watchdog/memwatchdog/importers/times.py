@@ -1,13 +1,19 @@
-"""Times as people write them, to Unix seconds. One with no zone is taken as UTC."""
+"""Times as people write them, to Unix seconds. One with no zone is taken as UTC.
+
+dateutil reads each written date once. The time of day is split off here, because dateutil takes
+40 to 50 µs for a whole cell and this takes 2.4 to 3.8 µs, and a recording has up to millions.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, timezone
+from datetime import datetime, timezone
 from functools import lru_cache
 
+from dateutil import parser
+
+from memwatchdog.importers.numbers import split_amount, to_number
 from memwatchdog.model.units import DAY, HOUR, MINUTE
-from memwatchdog.store.series.numbers import split_amount, to_number
 
 UNITS = {
     name: seconds
@@ -20,9 +26,9 @@ UNITS = {
 _LATEST = 1e11
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH_DAYS = 25569
-_NO_YEAR = "1972"
+_NO_YEAR = datetime(1972, 1, 1)
 """For syslog's dates: a leap year, and too early to be shown as a date."""
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CALENDAR = parser.parserinfo()
 _CLOCK = re.compile(
     r"(?<![\d:])(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?\s*(?:([ap])\.?m\b\.?)?"
     r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?)?"
@@ -153,20 +159,20 @@ def _seconds(
 def midnight(text: str, order: str) -> float:
     """Return the start of a date written in lower case. Raise ValueError if it is none."""
     digits = re.findall(r"\d+", text)
-    names = [word[:3] for word in re.findall(r"[a-z]{3,}", text) if word[:3] in _MONTHS]
+    months = [word[:3] for word in re.findall(r"[a-z]{3,}", text) if _CALENDAR.month(word[:3])]
     if len(digits) == 1 and len(digits[0]) == 8 and not text.isdecimal():
         digits = [digits[0][:4], digits[0][4:6], digits[0][6:]]
-    if names and len(digits) == 1 and len(digits[0]) <= 2:
-        digits.append(_NO_YEAR)
-    if names and len(digits) == 2:
-        day, year = digits[::-1] if len(digits[0]) == 4 else digits
-        digits, order = [year, str(_MONTHS.index(names[0]) + 1), day], "ymd"
-    elif len(digits) != 3 or not re.search(r"\d([-/.]) ?\d+\1 ?\d|\d{8}|年", text):
+    if not digits or max(map(len, digits)) > 4:
         raise ValueError(text)
-    elif len(digits[0]) == 4:
-        order = "ymd"
-    if max(map(len, digits)) > 4:
+    # dateutil makes a date of almost anything, such as "5" or "May 2024", so check the shape first.
+    if months and len(digits) <= 2 and min(map(len, digits)) <= 2:
+        day = parser.parse(
+            " ".join([months[0], *sorted(digits, key=lambda n: len(n) == 4)]), default=_NO_YEAR
+        )
+    elif len(digits) == 3 and re.search(r"\d([-/.]) ?\d+\1 ?\d|\d{8}|年", text):
+        # Not dateutil here: it silently swaps a day and a month that do not fit the given order.
+        parts = dict(zip("ymd" if len(digits[0]) == 4 else order, map(int, digits), strict=True))
+        day = datetime(parts["y"] + (2000 if parts["y"] < 100 else 0), parts["m"], parts["d"])
+    else:
         raise ValueError(text)
-    parts = dict(zip(order, map(int, digits), strict=True))
-    then = date(parts["y"] + (2000 if parts["y"] < 100 else 0), parts["m"], parts["d"])
-    return (then - _EPOCH.date()).days * DAY
+    return (day - _EPOCH).total_seconds()

@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from memwatchdog.importers import columns as find
+from memwatchdog.importers import numbers, times
+from memwatchdog.importers.columns import Column
+from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import DAY, KIB, MIB, format_size
-from memwatchdog.store.series import columns as find
-from memwatchdog.store.series import numbers, times
-from memwatchdog.store.series.columns import Column
-from memwatchdog.store.series.source import Row, Source
 
 MAX_COLUMNS = 2000
 _MAX_TITLE_ROWS = 3
@@ -20,9 +20,13 @@ _Field = tuple[int, int, Callable[[str], int | None]]
 """A place in the sample, the column that fills it, and its reader."""
 
 
+class NotATable(Exception):
+    """The message completes a sentence that begins with the file's name."""
+
+
 def read_table(source: Source, head: list[str], rest: Iterator[str]) -> Iterator[Row]:
     """`head`, the first lines, decides how all of them are read."""
-    delimiter = _delimiter(source, head)
+    delimiter = _delimiter(head)
     preview = [_split(line, delimiter) for line in head]
     first, columns = _columns(source, preview)
     when = find.find_time(source, columns)
@@ -39,26 +43,34 @@ def read_table(source: Source, head: list[str], rest: Iterator[str]) -> Iterator
     read_name = _name_reader(labels, pid)
     blank: list[float | None] = [None] * len(Sample._fields)
     width, default = 1 + max(index for _, fields in series for _, index, _ in fields), source.name
-    for number, line in enumerate(lines, first + 1):
-        cells = (
-            _split(line, delimiter) if '"' in line or delimiter == " " else line.split(delimiter)
-        )
-        try:
-            blank[0] = read_time(cells)
-            name = read_name(cells) if read_name else ""
-            if len(cells) < width:
-                raise ValueError("it is cut short")
-            for title, fields in series:
-                values = blank.copy()
-                for place, index, read in fields:
-                    if cell := cells[index]:
-                        values[place] = read(cell)
-                if values != blank:
-                    label = f"{name} {title}" if name and title else name or title or default
-                    yield label, tuple.__new__(Sample, values)
-        except (ValueError, IndexError) as fault:
-            if any(map(_is_value, cells)):  # Else a blank row, a remark or the header again.
-                source.skip(number, fault if isinstance(fault, ValueError) else "it is cut short")
+
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(lines, first + 1):
+            cells = (
+                _split(line, delimiter)
+                if '"' in line or delimiter == " "
+                else line.split(delimiter)
+            )
+            try:
+                blank[0] = read_time(cells)
+                name = read_name(cells) if read_name else ""
+                if len(cells) < width:
+                    raise ValueError("it is cut short")
+                for title, fields in series:
+                    values = blank.copy()
+                    for place, index, read in fields:
+                        if cell := cells[index]:
+                            values[place] = read(cell)
+                    if values != blank:
+                        label = f"{name} {title}" if name and title else name or title or default
+                        yield label, tuple.__new__(Sample, values)
+            except (ValueError, IndexError) as fault:
+                if any(map(_is_value, cells)):  # Else a blank row, a remark or the header again.
+                    source.skip(
+                        number, fault if isinstance(fault, ValueError) else "it is cut short"
+                    )
+
+    return rows()
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -74,7 +86,7 @@ def _is_value(cell: str) -> bool:
     return bool(numbers.split_amount(cell)) or times.is_written_time(cell)
 
 
-def _delimiter(source: Source, head: list[str]) -> str:
+def _delimiter(head: list[str]) -> str:
     """Return the mark that cuts most lines alike. A comma may be a decimal one, so it is late."""
     lines = [line for line in head if line.strip()][:60]
     # A command line may hold any mark, so first ask for cuts that leave a time and a number.
@@ -82,13 +94,7 @@ def _delimiter(source: Source, head: list[str]) -> str:
         for mark in "\t;|, " if counts is bool else "\t;|,":
             if 2 * sum(sum(map(counts, _split(line, mark))) > 1 for line in lines) > len(lines):
                 return mark
-    raise source.error("is not a table, or any series that can be read", _FORMATS)
-
-
-_FORMATS = (
-    "Give a CSV file with a time and a memory column, Prometheus range-query JSON, "
-    "or the output of pidstat -r, psrecord or mprof"
-)
+    raise NotATable("is not a table, or any series that can be read")
 
 
 def _columns(source: Source, preview: list[list[str]]) -> tuple[int, list[Column]]:
@@ -97,7 +103,7 @@ def _columns(source: Source, preview: list[list[str]]) -> tuple[int, list[Column
         raise source.error(f"has more than {MAX_COLUMNS} columns", "Keep those that matter")
     first = _first_data(preview)
     if first is None:
-        raise source.error("has no rows with a time and a number", _FORMATS)
+        raise NotATable("has no rows with a time and a number")
     # Rows with a time but no value yet may come first, so the header is the last row of words.
     filled = [sum(bool(cell.strip(" \xa0:-")) for cell in row) for row in preview[: first + 1]]
     worded = [n for n in range(first) if filled[n] >= 2 and not any(map(_is_value, preview[n]))]
@@ -187,7 +193,7 @@ def _date_order(
     source: Source, lines: Iterator[str], delimiter: str, column: Column
 ) -> tuple[str, Iterator[str]]:
     """Read on until a date shows whether the day comes first. Return the lines anew."""
-    seen = tempfile.SpooledTemporaryFile(MIB, "w+", encoding="utf-8", errors="surrogatepass")  # noqa: SIM115
+    seen = tempfile.SpooledTemporaryFile(MIB, "w+", encoding="utf-8")  # noqa: SIM115
 
     def again() -> Iterator[str]:
         with seen:

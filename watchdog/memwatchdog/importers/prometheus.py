@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from memwatchdog.importers import columns, times
+from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import MIB, format_size
-from memwatchdog.store.series import columns, times
-from memwatchdog.store.series.source import Row, Source
 
 MAX_BYTES = 64 * MIB
 _VALUES = re.compile(r'"values"\s*:\s*\[(?=\s*\[)')
@@ -17,7 +17,12 @@ _POINT = re.compile(r'\[\s*"?([^\s,"\[\]]{1,40})"?\s*,\s*"?([^\s,"\[\]]{1,40})"?
 _REMEDY = "Save the whole answer of /api/v1/query_range"
 
 
-def read_prometheus(source: Source, lines: Iterable[str]) -> Iterator[Row]:
+def recognises(head: Sequence[str]) -> bool:
+    """Any JSON is taken, so that the wrong kind of it gets an error that says so."""
+    return bool(re.match(r'\{["}]|\{\s+"|\[\s*[{\]]', "".join(map(str.strip, head))))
+
+
+def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
     text = _gather(source, lines)
     outline, spans = _outline(text)
     seconds, seen = times.number_reader(0, 1.0, "."), set()

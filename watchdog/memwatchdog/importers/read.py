@@ -1,22 +1,23 @@
 """Any series file to samples, in order of time and in little memory."""
 
 import math
-import re
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from memwatchdog.importers import prometheus
+from memwatchdog.importers.formats import IMPORTERS
+from memwatchdog.importers.source import Row, Source
+from memwatchdog.importers.table import NotATable, read_table
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import GIB, MIB
-from memwatchdog.store.series import prometheus, tools
-from memwatchdog.store.series.source import Row, Source
-from memwatchdog.store.series.table import read_table
 
 MAX_BYTES = 2 * GIB
 MAX_LINE = prometheus.MAX_BYTES
 MAX_SERIES = 10_000
 MAX_ROWS_TO_SORT = 2_000_000
 _PREVIEW = 500
+_RECOGNISED_LINES, _RECOGNISED_CHARS = 20, 400
 _MAX_NAME = 300
 
 
@@ -50,25 +51,24 @@ def _by_format(source: Source, lines: Iterator[str]) -> Iterator[Row]:
         head.append(line)
         if (size := size + len(line)) > MIB:
             break
-    opening = "".join(line[:80].strip() for line in head[:20])
+    opening = [line[:_RECOGNISED_CHARS] for line in head[:_RECOGNISED_LINES]]
     if not any(map(str.strip, head)):
         raise source.error("is empty", "Give a file with a time and a memory column")
-    if "\0" in opening:
+    if any("\0" in line[:80] for line in opening):
         raise source.error(
             "is not a text file", "Unpack it, or save it from the spreadsheet as CSV"
         )
-    if re.match(r'\{["}]|\{\s+"|\[\s*[{\]]', opening):
-        return prometheus.read_prometheus(source, chain(head, lines))
-    for recognises, reader in (
-        (tools.PIDSTAT.search, tools.read_pidstat),
-        (tools.PSRECORD.match, tools.read_psrecord),
-        (tools.MPROF.match, tools.read_mprof),
-    ):
-        if any(recognises(line[:400]) for line in head[:20]):
-            return reader(source, chain(head, lines))
+    for importer in IMPORTERS:
+        if importer.recognises(opening):
+            return importer.read(source, chain(head, lines))
     if size > 4 * MIB:
         raise source.error("has lines too long for a table", "Check that it is the file you meant")
-    return read_table(source, head, lines)
+    try:
+        return read_table(source, head, lines)
+    except NotATable as fault:
+        known = ", ".join(importer.name for importer in IMPORTERS)
+        remedy = f"Give a CSV file with a time and a memory column, or one of these: {known}"
+        raise source.error(str(fault), remedy) from None
 
 
 def _in_order(rows: list[Row]) -> bool:

@@ -1,4 +1,4 @@
-"""Series files. Writing is here; `series.read` reads ours and other tools' too."""
+"""Writes a series as CSV. `importers` reads it back, as it reads other tools' files."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice

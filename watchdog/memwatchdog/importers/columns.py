@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from memwatchdog.importers import numbers, times
+from memwatchdog.importers.source import Source
 from memwatchdog.model.sample import Sample
-from memwatchdog.store.series import numbers, times
-from memwatchdog.store.series.source import Source
 
 _TIME = {"time", "timestamp", "date", "datetime", "ts", "t", "epoch", "elapsed", "uptime", "when"}
 _PID = {"pid", "process id", "tgid"}

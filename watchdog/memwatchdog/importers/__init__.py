@@ -1,0 +1,1 @@
+"""Reads the memory series that other tools record. `formats.py` lists them."""
