@@ -47,9 +47,13 @@ def test_a_heap_that_keeps_changing_is_counted_and_its_list_stays_reachable(star
         specimen.ask(command)
     for _ in range(5):
         listed = count(specimen).size_classes[str(LISTED_CHUNK)]
-        # A free remnant of that size, merged while it is being read, can pass for one in use.
+        # Nothing else asks for this size, but splitting a free chunk for the churning thread can
+        # leave a remnant of it. If the remnant merges between our reads of its header and of the
+        # next, it looks in use. The exact count is checked below, once the heap holds still.
         assert 20000 <= listed.blocks <= 20020
         assert listed.unreachable_bytes == 0
+    specimen.ask("rest 0")
+    assert count(specimen).size_classes[str(LISTED_CHUNK)] == (20000, 20000 * LISTED_CHUNK, 0)
 
 
 def test_a_second_census_says_what_grew(start, tmp_path):

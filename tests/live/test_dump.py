@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from memwatchdog.evidence.dump import core, pages
-from memwatchdog.evidence.dump.job import Job
+from memwatchdog.capture.methods import core
+from memwatchdog.evidence.dump import pages
 from memwatchdog.evidence.dump.verify import Hollow, Truncated, verify_core
 from memwatchdog.evidence.environment import describe_environment
+from memwatchdog.evidence.job import Job
 from memwatchdog.model.units import MIB
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.dumps import ask_gdb, is_free, subject_program

@@ -10,8 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from memwatchdog.evidence.dump import core, gcore, heap, threads
-from memwatchdog.evidence.dump.job import Job, PauseTooLong
+from memwatchdog.capture.methods import core, gcore
+from memwatchdog.capture.methods import gdb as gdb_dump
+from memwatchdog.evidence.dump import threads
+from memwatchdog.evidence.job import Job, PauseTooLong
 from memwatchdog.probe.pauses import markers
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.dumps import (
@@ -68,8 +70,10 @@ def as_root(*command):
 def test_sigkill_at_random_moments(start, tmp_path, method):
     chance = random.Random(method)
     subject = start(subject_program(), 8, 0, 2, "busy")
-    for _ in range(3):
-        kill_a_capture(subject, tmp_path, method, chance)
+    held = []
+    while len(held) < 3 or not any(held):
+        assert len(held) < 20, "no kill met a capture that was attached"
+        held.append(kill_a_capture(subject, tmp_path, method, chance))
         check_unharmed(subject, tmp_path)
 
 
@@ -124,7 +128,7 @@ def test_a_real_gdb_that_freezes_while_attached_is_abandoned(start, tmp_path):
             os.kill(frozen[0], signal.SIGSTOP)
 
     with pytest.raises(PauseTooLong, match="abandoned"):
-        heap.take(job_for(subject, tmp_path, max_pause_s=4, progress=freeze_gdb))
+        gdb_dump.take(job_for(subject, tmp_path, max_pause_s=4, progress=freeze_gdb))
     check_unharmed(subject, tmp_path)
     assert list(tmp_path.iterdir()) == []
 

@@ -69,7 +69,7 @@ def await_attach(pid, capture):
 
 
 def kill_a_capture(subject, state_dir, method, random):
-    """SIGKILL a capture's process group at a random moment. Return whether it held the subject.
+    """SIGKILL a capture's process group at a random moment. Say if that killed it while attached.
 
     A third of the kills come at any time, a third during the pause and a third as it begins.
     """
@@ -86,7 +86,7 @@ def kill_a_capture(subject, state_dir, method, random):
         held = not is_free(subject.pid)
         if capture.poll() is None:
             os.killpg(capture.pid, signal.SIGKILL)
-    return held
+    return held and capture.returncode == -signal.SIGKILL
 
 
 def check_unharmed(subject, state_dir):

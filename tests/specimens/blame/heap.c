@@ -5,6 +5,7 @@
  *   lose N      N blocks of 200 bytes that nothing points to
  *   list N      N blocks of 104 bytes in a list
  *   churn 0     a thread that allocates and frees without rest
+ *   rest 0      ends that thread
  *   damage 0    an overflow that wrecks a chunk header
  */
 #include <malloc.h>
@@ -19,6 +20,8 @@
 void **tables[16], *list;
 static unsigned table_count;
 static pthread_barrier_t filled;
+static pthread_t churner;
+static volatile int resting;
 
 static void *fill(void *argument) {
     unsigned count = (size_t)argument, seed = count;
@@ -37,7 +40,7 @@ static void *fill(void *argument) {
 
 static void *churn(void *unused) {
     static void *slots[4096];
-    for (unsigned seed = 1;;) {
+    for (unsigned seed = 1; !resting;) {
         void **slot = &slots[rand_r(&seed) % 4096];
         free(*slot);
         *slot = malloc(250 + rand_r(&seed) % 3000);
@@ -58,7 +61,10 @@ static void run(const char *command, size_t count) {
     } else if (!strcmp(command, "list")) {
         while (count--) list = memcpy(calloc(1, 104), &list, sizeof list);
     } else if (!strcmp(command, "churn")) {
-        pthread_create(threads, NULL, churn, NULL);
+        pthread_create(&churner, NULL, churn, NULL);
+    } else if (!strcmp(command, "rest")) {
+        resting = 1;
+        pthread_join(churner, NULL);
     } else if (!strcmp(command, "damage")) {
         char *volatile block = malloc(20000);
         USE(malloc(20000));

@@ -7,13 +7,11 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from memwatchdog.capture.dumps import DUMPERS
-from memwatchdog.capture.trials import Outcome, attempt, attempt_apart, own_child
+from memwatchdog.capture.methods import capture, load
+from memwatchdog.capture.selftest import TrialResult, attempt, attempt_apart, own_child
 from memwatchdog.config import Settings
-from memwatchdog.evidence.dump.job import Job
 from memwatchdog.evidence.environment import l4t_release, system_name
-from memwatchdog.evidence.trace import available_method
-from memwatchdog.model.blame import Method
+from memwatchdog.evidence.job import Job, Permission
 from memwatchdog.model.checks import Check
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey
@@ -27,7 +25,6 @@ from memwatchdog.store.retention import free_bytes
 
 _NOBODY = 65534
 _MAX_PROCESSES_A_TARGET = 3
-_CENSUS_ONLY = "No tracing: only the heap census, which gives no stacks"
 
 
 def diagnose(procfs: ProcFS, settings: Settings, process: ProcessKey | None) -> Iterator[Check]:
@@ -57,52 +54,53 @@ def diagnose(procfs: ProcFS, settings: Settings, process: ProcessKey | None) -> 
             yield from _process(procfs, settings, key, title, target)
 
 
-def _check(section: str, name: str, outcome: Outcome, needed: bool = False) -> Check:
-    if outcome.works:
+def _check(section: str, name: str, outcome: TrialResult, needed: bool = False) -> Check:
+    if outcome.works and not outcome.is_limited:
         return Check(section, name, "ok", outcome.detail, outcome.remedy)
-    return Check(section, name, "failed" if needed else "warning", outcome.detail, outcome.remedy)
+    is_fatal = needed and not outcome.works
+    return Check(section, name, "failed" if is_fatal else "warning", outcome.detail, outcome.remedy)
 
 
-def _system() -> Outcome:
+def _system() -> TrialResult:
     kernel, l4t = os.uname(), l4t_release(Path("/"))
     facts = (system_name(Path("/")), l4t and f"L4T {l4t}", f"Linux {kernel.release}")
-    return Outcome(True, ", ".join(filter(None, (*facts, kernel.machine))))
+    return TrialResult(True, ", ".join(filter(None, (*facts, kernel.machine))))
 
 
-def _cgroups(procfs: ProcFS) -> Outcome:
+def _cgroups(procfs: ProcFS) -> TrialResult:
     lineage = Cgroups(procfs.root).lineage("self")
     if not lineage or not os.path.isdir(lineage[0].folder):
-        return Outcome(
+        return TrialResult(
             False,
             "No memory cgroup can be read, so forecasts use the machine's memory",
             "Mount /sys/fs/cgroup, or give each target a limit",
         )
     counts = any(read_oom_kills(cgroup) is not None for cgroup in lineage)
-    return Outcome(True, f"Version {lineage[0].version}" + ", with OOM kills counted" * counts)
+    return TrialResult(True, f"Version {lineage[0].version}" + ", with OOM kills counted" * counts)
 
 
-def _gpu(procfs: ProcFS, settings: Settings) -> Outcome:
+def _gpu(procfs: ProcFS, settings: Settings) -> TrialResult:
     if not settings.gpu:
-        return Outcome(True, "Turned off")
+        return TrialResult(True, "Turned off")
     with closing(GpuReader(procfs.root, 0)) as reader:
         if devices := reader.devices():
-            return Outcome(True, f"Reads {', '.join(device.name for device in devices)}")
+            return TrialResult(True, f"Reads {', '.join(device.name for device in devices)}")
     if os.path.exists("/dev/nvmap"):
         remedy = "Run as root, with debugfs mounted at /sys/kernel/debug"
-        return Outcome(False, "This Jetson's nvmap table cannot be read", remedy)
+        return TrialResult(False, "This Jetson's nvmap table cannot be read", remedy)
     if os.path.exists("/dev/nvidiactl"):
         remedy = "Install memwatchdog[nvml], and check that `nvidia-smi` works"
-        return Outcome(False, "There is an NVIDIA GPU, but NVML gives nothing", remedy)
-    return Outcome(True, "No NVIDIA GPU found")
+        return TrialResult(False, "There is an NVIDIA GPU, but NVML gives nothing", remedy)
+    return TrialResult(True, "No NVIDIA GPU found")
 
 
-def _state_dir(settings: Settings) -> Outcome:
+def _state_dir(settings: Settings) -> TrialResult:
     path = settings.state_dir
     nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
         remedy = "Set state_dir to a folder that this user may write to"
-        return Outcome(False, f"{path} cannot be written", remedy)
-    return Outcome(True, f"{path} has {format_size(free_bytes(nearest))} to spare")
+        return TrialResult(False, f"{path} cannot be written", remedy)
+    return TrialResult(True, f"{path} has {format_size(free_bytes(nearest))} to spare")
 
 
 def _trials(
@@ -113,25 +111,20 @@ def _trials(
         section, key = f"Tried on a child, as {whose}", procfs.key(pid)
         yield _check(section, "smaps", attempt(partial(_read_smaps, procfs, key)))
         for method in CaptureMethod:
-            if method is CaptureMethod.BLAME:
-                outcome = attempt_apart(partial(_try_blame, key))
-            else:
-                outcome = attempt(partial(_try_dump, procfs, settings, key, method))
-            yield _check(
-                section, method.value, outcome, method in needed and not _degraded(outcome)
-            )
+            outcome = attempt(partial(_try_method, procfs, settings, key, method))
+            yield _check(section, method.value, outcome, method in needed)
 
 
-def _read_smaps(procfs: ProcFS, key: ProcessKey) -> Outcome:
+def _read_smaps(procfs: ProcFS, key: ProcessKey) -> TrialResult:
     count = sum(1 for _ in procfs.smaps(key.pid))
     if not count:
         raise CannotDo(f"Process {key.pid} has no memory", "Give another process")
-    return Outcome(True, f"Read {count:,} mappings")
+    return TrialResult(True, f"Read {count:,} mappings")
 
 
-def _try_dump(
+def _try_method(
     procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod
-) -> Outcome:
+) -> TrialResult:
     """The folder is ours and not the trial's, since a trial that is killed cannot clean up."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="memwatchdog-doctor-")
@@ -142,24 +135,16 @@ def _try_dump(
         return attempt_apart(partial(_take, job, method))
 
 
-def _take(job: Job, method: CaptureMethod) -> Outcome:
-    dump = DUMPERS[method].take(job)
-    if method is CaptureMethod.HEAP:
-        return Outcome(True, "Counted its heap while it ran")
-    return Outcome(True, f"Wrote {dump.detail}")
+def _take(job: Job, method: CaptureMethod) -> TrialResult:
+    """A method that `dump` does not offer takes too long to try, so it is only checked."""
+    if not method.dump_help:
+        return _permitted(load(method).check(job))
+    evidence = capture(method, job)
+    return TrialResult(True, f"Captured {evidence.detail}")
 
 
-def _try_blame(key: ProcessKey) -> Outcome:
-    access = available_method(key.pid)
-    remedy = access.better and access.better.rstrip(".")
-    if access.method is Method.CENSUS:
-        return Outcome(False, _CENSUS_ONLY, remedy)
-    how = "hardware breakpoints" if access.method is Method.BREAKPOINTS else "uprobes"
-    return Outcome(True, f"Traces allocations with {how}", remedy)
-
-
-def _degraded(outcome: Outcome) -> bool:
-    return outcome.detail == _CENSUS_ONLY
+def _permitted(permission: Permission) -> TrialResult:
+    return TrialResult(True, permission.detail, permission.remedy, permission.is_limited)
 
 
 def _process(
@@ -170,35 +155,39 @@ def _process(
     yield _check(section, "smaps", readable, needed=True)
     yield _check(section, "limit", _limit(procfs, key, target))
     for method in target.capture if target else CaptureMethod:
-        if method is CaptureMethod.BLAME:
-            outcome = attempt_apart(partial(_try_blame, key))
-        else:
-            outcome = attempt(partial(_dry_run, procfs, settings, key, method))
-        yield _check(section, method.value, outcome, bool(target) and not _degraded(outcome))
+        outcome = attempt_apart(partial(_dry_run, procfs, settings, key, method))
+        yield _check(section, method.value, outcome, bool(target))
 
 
-def _limit(procfs: ProcFS, key: ProcessKey, target: Target | None) -> Outcome:
+def _limit(procfs: ProcFS, key: ProcessKey, target: Target | None) -> TrialResult:
     if target and target.limit_bytes:
-        return Outcome(True, f"{format_size(target.limit_bytes)}, from the settings")
+        return TrialResult(True, f"{format_size(target.limit_bytes)}, from the settings")
     lineage = Cgroups(procfs.root).lineage(key.pid)
     if limits := [(one.capacity_bytes, c.name) for c in lineage if (one := read_limit(c))]:
         capacity, name = min(limits)
-        return Outcome(True, f"{format_size(capacity)}, from cgroup {name}")
-    return Outcome(True, "The machine's memory")
+        return TrialResult(True, f"{format_size(capacity)}, from cgroup {name}")
+    return TrialResult(True, "The machine's memory")
 
 
-def _dry_run(procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod) -> Outcome:
+def _dry_run(
+    procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod
+) -> TrialResult:
     policy = settings.capture_policy
     job = Job(procfs=procfs, key=key, folder=settings.state_dir, max_pause_s=policy.max_pause_s)
-    estimate = DUMPERS[method].estimate(job)
-    if method is CaptureMethod.HEAP:
-        return Outcome(True, "Its memory can be read, with no pause")
+    module = load(method)
+    permission, estimate = module.check(job), module.estimate(job)
     size = format_size(estimate.size_bytes)
     if estimate.size_bytes > policy.max_disk_bytes:
         quota = format_size(policy.max_disk_bytes)
-        return Outcome(False, f"It needs {size}, and max_disk is {quota}", "Raise capture.max_disk")
+        return TrialResult(
+            False, f"It needs {size}, and max_disk is {quota}", "Raise capture.max_disk"
+        )
     job.admit(estimate)
-    return Outcome(True, f"About {size}, with a pause of {format_duration(estimate.pause_seconds)}")
+    if permission.detail:
+        return _permitted(permission)
+    return TrialResult(
+        True, f"About {size}, with a pause of {format_duration(estimate.pause_seconds)}"
+    )
 
 
 def _matching(procfs: ProcFS, target: Target) -> list[ProcessKey]:

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from memwatchdog.analysis.attribution import top_mappings
-from memwatchdog.capture.dumps import DUMPERS
-from memwatchdog.evidence.dump.job import Job, Refused
+from memwatchdog.capture.methods import capture
+from memwatchdog.evidence.job import Job, Refused
 from memwatchdog.model.errors import MemwatchdogError, ProcessGone
-from memwatchdog.model.incident import Artifact, BlamedLibrary, Incident
+from memwatchdog.model.incident import Artifact, Incident
 from memwatchdog.model.regions import Placed, place
 from memwatchdog.model.rules import CaptureMethod
 from memwatchdog.model.text import printable
@@ -22,16 +22,8 @@ from memwatchdog.model.units import MIB
 from memwatchdog.model.verdict import AlertKind
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.probe.smaps import parse_smaps
-from memwatchdog.store import findings, incidents
+from memwatchdog.store import incidents
 from memwatchdog.store.files import writing
-
-_QUICKEST_FIRST = (
-    CaptureMethod.CORE,
-    CaptureMethod.GCORE,
-    CaptureMethod.HEAP,
-    CaptureMethod.GDB,
-    CaptureMethod.BLAME,
-)
 
 
 def complete(folder: Path) -> None:
@@ -39,20 +31,21 @@ def complete(folder: Path) -> None:
     procfs, incident = ProcFS(), incidents.load(folder)
     job, methods = _job(procfs, folder, incident), remaining_methods(incident)
     if methods and incident.trigger is AlertKind.LIMIT_NEAR:  # The page can wait; this cannot.
-        _record(folder, _run(methods.pop(0), job, incident))
+        _record(folder, _run(methods.pop(0), job))
     _attempt(lambda: _note_environment(job, incident))
     _attempt(lambda: _note_mappings(folder, incident))
     _attempt(lambda: _write_report(folder))
     for method in methods:
-        _record(folder, _run(method, job, incident))
+        _record(folder, _run(method, job))
         _attempt(lambda: _write_report(folder))
 
 
 def remaining_methods(incident: Incident) -> list[CaptureMethod]:
-    """Near its limit a process may die at any moment, so the quick methods then go first."""
-    order = _QUICKEST_FIRST if incident.trigger is AlertKind.LIMIT_NEAR else tuple(CaptureMethod)
     done = {artifact.method for artifact in incident.artifacts}
-    return [method for method in order if method in incident.methods and method not in done]
+    methods = [one for one in CaptureMethod if one in incident.methods and one not in done]
+    if incident.trigger is AlertKind.LIMIT_NEAR:
+        methods.sort(key=lambda method: method.rank_near_limit)
+    return methods
 
 
 def _job(procfs: ProcFS, folder: Path, incident: Incident) -> Job:
@@ -64,16 +57,17 @@ def _job(procfs: ProcFS, folder: Path, incident: Incident) -> Job:
         compress=incident.policy.compress,
         state_dir=folder.parent.parent,
         quota_bytes=incident.policy.max_disk_bytes,
+        incident=incident,
     )
 
 
-def _run(method: CaptureMethod, job: Job, incident: Incident) -> Artifact:
+def _run(method: CaptureMethod, job: Job) -> Artifact:
     try:
-        if method is CaptureMethod.BLAME:
-            return _blame(job, incident.policy.blame_duration_s)
-        dump = DUMPERS[method].take(job)
-        names = tuple(path.name for path in dump.files)
-        return Artifact(method, "ok", names, dump.pause_seconds, dump.detail)
+        evidence = capture(method, job)
+        if evidence.blamed:
+            incidents.update(job.folder, lambda now: replace(now, blamed=evidence.blamed))
+        names = tuple(path.name for path in evidence.files)
+        return Artifact(method, "ok", names, evidence.pause_seconds, evidence.detail)
     except Refused as error:
         return Artifact(method, "refused", detail=printable(str(error)))
     except (MemwatchdogError, OSError) as error:
@@ -81,17 +75,6 @@ def _run(method: CaptureMethod, job: Job, incident: Incident) -> Artifact:
     except Exception as error:  # A fault of ours in one method must not cost the others.
         traceback.print_exc()
         return Artifact(method, "failed", detail=printable(f"Internal error: {error!r}"))
-
-
-def _blame(job: Job, duration_s: float) -> Artifact:
-    from memwatchdog.capture.blame import blame
-
-    found = blame(job.procfs, job.key, duration_s, lambda *_: None)
-    files = findings.write_blame(job.folder / incidents.BLAME, found)
-    blamed = tuple(BlamedLibrary(c.library, c.bytes_per_second, c.function) for c in found.culprits)
-    incidents.update(job.folder, lambda now: replace(now, blamed=blamed))
-    names = tuple(path.name for path in files)
-    return Artifact(CaptureMethod.BLAME, "ok", names, 0.0, found.summary)
 
 
 def _record(folder: Path, artifact: Artifact) -> None:

@@ -12,14 +12,30 @@ from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from memwatchdog.evidence.dump.job import Job
+    from memwatchdog.evidence.job import Job
 
 
-@click.command("dump")
+_METHODS = [method for method in CaptureMethod if method.dump_help]
+_METHOD_LINES = "\n".join(f"{method.value:<10} {method.dump_help}" for method in _METHODS)
+_HELP = f"""Take evidence from PROCESS, a pid or a name, and leave it running.
+
+\b
+{_METHOD_LINES}
+
+Cores and heap bytes hold the process's secrets, so only you can read the files.
+
+\b
+Example:
+  memwatchdog dump trtserver --dry-run
+  memwatchdog dump trtserver --output ./evidence
+"""
+
+
+@click.command("dump", help=_HELP)
 @click.argument("process")
 @click.option(
     "--method",
-    type=click.Choice(["core", "gcore", "gdb", "heap"]),
+    type=click.Choice([method.value for method in _METHODS]),
     default="core",
     show_default=True,
     help="Which evidence to take.",
@@ -55,22 +71,7 @@ def command(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Take evidence from PROCESS, a pid or a name, and leave it running.
-
-    \b
-    core   A sparse core of the touched pages, for gdb. The shortest pause.
-    gcore  gdb's own core, verified.
-    gdb    The bytes of the heap and arenas, all backtraces, the libraries.
-    heap   A census of the heap. It does not stop the process.
-
-    Cores and heap bytes hold the process's secrets, so only you can read the files.
-
-    \b
-    Example:
-      memwatchdog dump trtserver --dry-run
-      memwatchdog dump trtserver --output ./evidence
-    """
-    from memwatchdog.evidence.dump.job import Job
+    from memwatchdog.evidence.job import Job
     from memwatchdog.probe.lookup import find_process
     from memwatchdog.probe.procfs import ProcFS
 
@@ -90,9 +91,11 @@ def command(
 
 
 def _dry_run(job: "Job", method: CaptureMethod, as_json: bool) -> None:
-    from memwatchdog.capture.dumps import DUMPERS
+    from memwatchdog.capture.methods import load
 
-    estimate = DUMPERS[method].estimate(job)
+    module = load(method)
+    module.check(job)
+    estimate = module.estimate(job)
     if as_json:
         print_json({**_subject(job, method), "files": [], "dry_run": True, **estimate._asdict()})
     else:
@@ -107,29 +110,33 @@ def _dry_run(job: "Job", method: CaptureMethod, as_json: bool) -> None:
 def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
     from dataclasses import replace
 
-    from memwatchdog.capture.dumps import DUMPERS
+    from memwatchdog.capture.methods import capture
     from memwatchdog.report.census import show_census
     from memwatchdog.report.stages import showing_stages
     from memwatchdog.report.terminal import console
 
     job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with showing_stages() as progress:
-        dump = DUMPERS[method].take(replace(job, progress=progress))
-    files = [str(path.absolute()) for path in dump.files]
+        evidence = capture(method, replace(job, progress=progress))
+    files = [str(path.absolute()) for path in evidence.files]
     if as_json:
-        facts = {"files": files, "pause_seconds": dump.pause_seconds, "detail": dump.detail}
-        print_json((dump.census.to_json() if dump.census else {}) | _subject(job, method) | facts)
+        facts = {"files": files, "pause_seconds": evidence.pause_seconds, "detail": evidence.detail}
+        print_json(
+            (evidence.census.to_json() if evidence.census else {}) | _subject(job, method) | facts
+        )
         return
-    if dump.census:
-        show_census(console(), dump.census)
-        click.echo(f"\nWrote {printable(str(dump.files[0]))}; run this again to see what grows.")
+    if evidence.census:
+        show_census(console(), evidence.census)
+        click.echo(
+            f"\nWrote {printable(str(evidence.files[0]))}; run this again to see what grows."
+        )
         return
-    click.echo(f"Process {job.pid} was paused for {format_duration(dump.pause_seconds)}.")
-    click.echo(f"Wrote {dump.detail}:")
-    for path in dump.files:
+    click.echo(f"Process {job.pid} was paused for {format_duration(evidence.pause_seconds)}.")
+    click.echo(f"Wrote {evidence.detail}:")
+    for path in evidence.files:
         click.echo(f"  {printable(str(path))}")
-    if method is not CaptureMethod.GDB:
-        click.echo(f"Open it with: {printable(_how_to_open(job, dump.files[0]))}")
+    if evidence.core:
+        click.echo(f"Open it with: {printable(_how_to_open(job, evidence.core))}")
 
 
 def _subject(job: "Job", method: CaptureMethod) -> dict[str, object]:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainSerializer, TypeAdapter
 
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.units import format_duration, format_size
-
-FORMAT = 1
-TABLES = ("size_classes", "classes", "libraries")
 
 FRAGMENTATION_REMEDY = (
     "Call malloc_trim(0) now and then, or start the process with MALLOC_ARENA_MAX=2 and "
@@ -17,26 +16,40 @@ FRAGMENTATION_REMEDY = (
 )
 
 
-class Tally(NamedTuple):
+class BlockCount(NamedTuple):
     blocks: int = 0
     bytes: int = 0
     unreachable_bytes: int | None = None
 
 
-Table = Mapping[str, Tally]
+def _from_rows(rows: object) -> object:
+    """A file holds a breakdown as a list of rows, each with its name."""
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        return rows
+    return {str(row.get("name")): [row.get(name) for name in BlockCount._fields] for row in rows}
+
+
+def _to_rows(breakdown: Mapping[str, BlockCount]) -> list[dict[str, Any]]:
+    return [{"name": name, **count._asdict()} for name, count in breakdown.items()]
+
+
+Breakdown = Annotated[
+    Mapping[str, BlockCount], BeforeValidator(_from_rows), PlainSerializer(_to_rows)
+]
+"""Blocks by size, class or library, most bytes first."""
 
 
 @dataclass(frozen=True, slots=True)
 class CensusGrowth:
-    """Each table holds only what grew, most first."""
+    """Each breakdown holds only what grew, most first."""
 
     seconds: float
     in_use_bytes: int
     free_bytes: int
     unreachable_bytes: int | None
-    size_classes: Table
-    classes: Table
-    libraries: Table
+    size_classes: Breakdown
+    classes: Breakdown
+    libraries: Breakdown
 
     @property
     def summary(self) -> str:
@@ -52,11 +65,14 @@ class CensusGrowth:
         return f"In {format_duration(self.seconds)}: {', '.join(parts)}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Census:
     """Sizes are those of chunks, with their headers, as `mallinfo2` counts them."""
 
-    key: ProcessKey
+    format: Literal[1] = 1
+    boot_id: str
+    pid: int
+    start_ticks: int
     time: float
     """Unix seconds."""
     uptime: float
@@ -69,14 +85,14 @@ class Census:
     free_bytes: int
     unreachable_bytes: int | None
     """A lower bound. None where the heap is too large to search."""
-    size_classes: Table = field(default_factory=dict)
-    classes: Table = field(default_factory=dict)
+    size_classes: Breakdown = field(default_factory=dict)
+    classes: Breakdown = field(default_factory=dict)
     """By the C++ class whose vtable a block starts with."""
-    libraries: Table = field(default_factory=dict)
+    libraries: Breakdown = field(default_factory=dict)
     """By the library that one of a block's first words points into."""
     notes: tuple[str, ...] = ()
     growth: CensusGrowth | None = None
-    file: Path | None = None
+    file: Annotated[Path | None, Field(exclude=True)] = None
 
     @property
     def summary(self) -> str:
@@ -94,82 +110,32 @@ class Census:
             self.in_use_bytes - earlier.in_use_bytes,
             self.free_bytes - earlier.free_bytes,
             _minus(self.unreachable_bytes, earlier.unreachable_bytes),
-            *(_grown(getattr(self, name), getattr(earlier, name)) for name in TABLES),
+            _grown(self.size_classes, earlier.size_classes),
+            _grown(self.classes, earlier.classes),
+            _grown(self.libraries, earlier.libraries),
         )
+
+    @property
+    def key(self) -> ProcessKey:
+        return ProcessKey(self.boot_id, self.pid, self.start_ticks)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            **self.key._asdict(),
-            "time": self.time,
-            "uptime": self.uptime,
-            "summary": self.summary,
-            "arenas": self.arenas,
-            "blocks": self.blocks,
-            "mapped_bytes": self.mapped_bytes,
-            **_totals_and_tables(self),
-            "notes": list(self.notes),
-            "growth": self.growth
-            and {"seconds": self.growth.seconds, **_totals_and_tables(self.growth)},
-        }
-
-    @classmethod
-    def from_json(cls, document: Any) -> "Census":
-        """Raises ValueError for anything but a census in this format."""
-        try:
-            if document["format"] != FORMAT:
-                raise ValueError("a census in another format")
-            counts = ("arenas", "blocks", "in_use_bytes", "mapped_bytes", "free_bytes")
-            fields: dict[str, Any] = {name: int(document[name]) for name in counts}
-            fields |= {name: _read_table(document[name]) for name in TABLES}
-            return cls(
-                ProcessKey(*(document[name] for name in ProcessKey._fields)),
-                float(document["time"]),
-                float(document["uptime"]),
-                unreachable_bytes=_optional(document["unreachable_bytes"]),
-                notes=tuple(map(str, document["notes"])),
-                **fields,
-            )
-        except (KeyError, TypeError, OverflowError) as error:
-            raise ValueError("not a census") from error
-
-
-def _optional(value: Any) -> int | None:
-    return None if value is None else int(value)
-
-
-def _read_table(rows: Any) -> Table:
-    return {
-        str(row["name"]): Tally(
-            int(row["blocks"]), int(row["bytes"]), _optional(row["unreachable_bytes"])
-        )
-        for row in rows
-    }
-
-
-def _totals_and_tables(source: Census | CensusGrowth) -> dict[str, Any]:
-    return {
-        "in_use_bytes": source.in_use_bytes,
-        "free_bytes": source.free_bytes,
-        "unreachable_bytes": source.unreachable_bytes,
-    } | {
-        table: [{"name": name, **tally._asdict()} for name, tally in getattr(source, table).items()]
-        for table in TABLES
-    }
+        document: dict[str, Any] = TypeAdapter(Census).dump_python(self, mode="json")
+        return document | {"summary": self.summary}
 
 
 def _minus(now: int | None, before: int | None) -> int | None:
     return None if now is None or before is None else now - before
 
 
-def _grown(now: Table, before: Table) -> Table:
+def _grown(now: Breakdown, before: Breakdown) -> Breakdown:
     changes = {}
-    for name, tally in now.items():
-        old = before.get(name, Tally(0, 0, 0))
-        if tally.bytes > old.bytes:
-            changes[name] = Tally(
-                tally.blocks - old.blocks,
-                tally.bytes - old.bytes,
-                _minus(tally.unreachable_bytes, old.unreachable_bytes),
+    for name, count in now.items():
+        old = before.get(name, BlockCount(0, 0, 0))
+        if count.bytes > old.bytes:
+            changes[name] = BlockCount(
+                count.blocks - old.blocks,
+                count.bytes - old.bytes,
+                _minus(count.unreachable_bytes, old.unreachable_bytes),
             )
     return dict(sorted(changes.items(), key=lambda item: -item[1].bytes))

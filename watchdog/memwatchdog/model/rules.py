@@ -9,13 +9,26 @@ from memwatchdog.model.units import GIB, HOUR, KIB, MINUTE
 
 
 class CaptureMethod(str, Enum):
-    """In the order they run: those that leave the process running come first."""
+    """The table of capture methods. Each one's code is in `capture/methods/`, under its name.
 
-    BLAME = "blame"
-    HEAP = "heap"
-    CORE = "core"
-    GCORE = "gcore"
-    GDB = "gdb"
+    On a leak they run in this order, so that those that leave the process running come first.
+    """
+
+    rank_near_limit: int
+    """Near its limit a process may die at any moment, so the quick methods then go first."""
+    dump_help: str | None
+    """Its line in `dump --help`, or None for a method that has a command of its own."""
+
+    def __new__(cls, name: str, rank: int = 0, dump_help: str | None = None) -> "CaptureMethod":
+        method = str.__new__(cls, name)
+        method._value_, method.rank_near_limit, method.dump_help = name, rank, dump_help
+        return method
+
+    BLAME = "blame", 6, None
+    HEAP = "heap", 4, "A census of the heap. It does not stop the process."
+    CORE = "core", 1, "A sparse core of the touched pages, for gdb, with a short pause."
+    GCORE = "gcore", 3, "gdb's own core, verified."
+    GDB = "gdb", 5, "The bytes of the heap and arenas, all backtraces, the libraries."
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from memwatchdog.model.census import FRAGMENTATION_REMEDY, Census, CensusGrowth, Table
+from memwatchdog.model.census import FRAGMENTATION_REMEDY, Breakdown, Census, CensusGrowth
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import MIB, format_size
 from memwatchdog.report.terminal import table
@@ -24,13 +24,13 @@ def show_census(console: Console, census: Census) -> None:
 
 
 def _show_tables(console: Console, source: Census | CensusGrowth, sign: str) -> None:
-    sizes = {f"{int(name):,} B": tally for name, tally in source.size_classes.items()}
+    sizes = {f"{int(name):,} B": count for name, count in source.size_classes.items()}
     _show_table(console, "Chunk size", sizes, sign)
     _show_table(console, "C++ class", source.classes, sign)
     _show_table(console, "Blocks that point into", source.libraries, sign)
 
 
-def _show_table(console: Console, title: str, rows: Table, sign: str) -> None:
+def _show_table(console: Console, title: str, rows: Breakdown, sign: str) -> None:
     if not rows:
         return
     view = table(title, ">Blocks", ">In use", ">Unreachable")

@@ -42,7 +42,7 @@ def read_blame(path: Path) -> Blame | None:
 def read_census(path: Path) -> Census | None:
     """Return None where the file is missing or holds anything else."""
     try:
-        return replace(Census.from_json(_read_json(path)), file=path)
+        return replace(TypeAdapter(Census).validate_python(_read_json(path)), file=path)
     except (OSError, ValueError, RecursionError):
         return None
 

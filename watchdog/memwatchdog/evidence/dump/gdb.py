@@ -13,7 +13,7 @@ from pathlib import Path
 
 from memwatchdog.evidence.dump import guardian
 from memwatchdog.evidence.dump.access import find_gdb, why_denied
-from memwatchdog.evidence.dump.job import Job, PauseTooLong
+from memwatchdog.evidence.job import Job, PauseTooLong
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import MIB

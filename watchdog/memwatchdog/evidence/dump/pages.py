@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from memwatchdog.evidence.dump.job import Refused
 from memwatchdog.evidence.dump.ranges import Range, merge, split
+from memwatchdog.evidence.job import Refused
 from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.mapping import Mapping, Region
 from memwatchdog.model.regions import place

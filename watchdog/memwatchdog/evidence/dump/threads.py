@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 
 from memwatchdog.evidence.dump.access import why_denied
 from memwatchdog.evidence.dump.elfcore import NT_PRSTATUS, Machine, Thread
-from memwatchdog.evidence.dump.job import Job, PauseTooLong
+from memwatchdog.evidence.job import Job, PauseTooLong
 from memwatchdog.model.errors import CannotDo, ProcessGone
 from memwatchdog.probe.procfs import explained, parse_stat
 

@@ -12,7 +12,7 @@ from memwatchdog.evidence.allocators.glibc.arenas import Inconsistent
 from memwatchdog.evidence.allocators.glibc.owners import Owners
 from memwatchdog.evidence.allocators.glibc.reach import Mask, TooLarge, unreachable
 from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints, Unwalkable
-from memwatchdog.model.census import Census, Table, Tally
+from memwatchdog.model.census import BlockCount, Breakdown, Census
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey
 
@@ -92,7 +92,7 @@ def survey(heap: Heap, key: ProcessKey) -> Survey:
     listed: list[Chunks] = []
     totals = count(heap, listed=listed)
     notes, lost, lost_blocks = [], None, None
-    tables: dict[str, Table] = {}
+    tables: dict[str, Breakdown] = {}
     lost_by_class: Counter[int] | None = None
     if listed:
         chunks = _joined(listed)
@@ -105,14 +105,16 @@ def survey(heap: Heap, key: ProcessKey) -> Survey:
             (lost_totals := Totals()).add(chunks._replace(in_use=lost))
             lost_by_class = lost_totals.class_bytes
         owners = Owners(heap, chunks)
-        tables["classes"] = _tally(owners.classes, owners.class_names, chunks, lost)
-        tables["libraries"] = _tally(owners.libraries, owners.library_names, chunks, lost)
+        tables["classes"] = _breakdown(owners.classes, owners.class_names, chunks, lost)
+        tables["libraries"] = _breakdown(owners.libraries, owners.library_names, chunks, lost)
     elif totals.in_use_bytes:
         notes.append(f"With over {MAX_LISTED_CHUNKS:,} chunks, only sizes were counted.")
     census = Census(
-        key,
-        time.time(),
-        time.clock_gettime(time.CLOCK_BOOTTIME),
+        boot_id=key.boot_id,
+        pid=key.pid,
+        start_ticks=key.start_ticks,
+        time=time.time(),
+        uptime=time.clock_gettime(time.CLOCK_BOOTTIME),
         arenas=heap.arena_count,
         blocks=totals.class_blocks.total(),
         in_use_bytes=totals.in_use_bytes,
@@ -120,7 +122,7 @@ def survey(heap: Heap, key: ProcessKey) -> Survey:
         free_bytes=totals.free_bytes,
         unreachable_bytes=None if lost_by_class is None else lost_by_class.total(),
         size_classes={
-            str(name): Tally(
+            str(name): BlockCount(
                 totals.class_blocks[name],
                 size,
                 None if lost_by_class is None else lost_by_class[name],
@@ -146,7 +148,9 @@ def _joined(listed: list[Chunks]) -> Chunks:
     return Chunks(starts, sizes, in_use)
 
 
-def _tally(indexes: np.ndarray, names: Sequence[str], chunks: Chunks, lost: Mask | None) -> Table:
+def _breakdown(
+    indexes: np.ndarray, names: Sequence[str], chunks: Chunks, lost: Mask | None
+) -> Breakdown:
     distinct, merged = np.unique(np.array(names, object), return_inverse=True)
     named = indexes >= 0
     rows, sizes = merged[indexes[named]], chunks.sizes[named]
@@ -154,7 +158,7 @@ def _tally(indexes: np.ndarray, names: Sequence[str], chunks: Chunks, lost: Mask
     held = np.bincount(rows, sizes, len(distinct))
     gone = None if lost is None else np.bincount(rows, sizes * lost[named], len(distinct))
     return {
-        distinct[row]: Tally(
+        distinct[row]: BlockCount(
             int(blocks[row]), int(held[row]), None if gone is None else int(gone[row])
         )
         for row in np.argsort(-held)[:_MAX_ROWS]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memwatchdog.evidence.dump.access import find_gdb, require_attachable
 from memwatchdog.evidence.dump.gdb import running_gdb
-from memwatchdog.evidence.dump.job import Dump, Estimate, Job
+from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.mapping import Mapping, Region
 from memwatchdog.model.regions import place
@@ -16,15 +16,18 @@ _ATTACH_S = 0.1
 _BYTES_PER_SECOND = GIB
 
 
-def estimate(job: Job) -> Estimate:
+def check(job: Job) -> Permission:
     find_gdb()
     require_attachable(job.procfs, job.key, for_gdb=True)
+    return Permission()
+
+
+def estimate(job: Job) -> Estimate:
     size = _size(_heaps(job))
     return Estimate(size + MIB, _ATTACH_S + size / _BYTES_PER_SECOND)
 
 
-def take(job: Job) -> Dump:
-    job.admit(estimate(job))
+def take(job: Job) -> Evidence:
     with job.workspace() as workspace:
         (workspace / "heap").touch()
         job.progress("Starting gdb", None)
@@ -51,7 +54,7 @@ def take(job: Job) -> Dump:
             }
         )
     detail = f"{format_size(size)} of heap in {len(heaps):,} range{'s' * (len(heaps) != 1)}"
-    return Dump(files, gdb.pause_seconds, detail)
+    return Evidence(files, gdb.pause_seconds, detail)
 
 
 def _heaps(job: Job) -> list[Mapping]:

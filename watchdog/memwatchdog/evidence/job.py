@@ -1,4 +1,4 @@
-"""What every dump is given and gives back, and the rules that all of them keep."""
+"""What every capture is given and gives back, and the rules that all of them keep."""
 
 import fcntl
 import os
@@ -9,15 +9,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.units import format_duration, format_size
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store import retention
 from memwatchdog.store.files import PARTIAL_SUFFIX, opened_folder, publish
+
+if TYPE_CHECKING:
+    from memwatchdog.model.census import Census
+    from memwatchdog.model.incident import BlamedLibrary, Incident
 
 Progress = Callable[[str, float | None], None]
 """Told the stage, and the share of it that is done where that is known."""
@@ -52,11 +55,24 @@ class Estimate(NamedTuple):
     pause_seconds: float
 
 
-class Dump(NamedTuple):
+class Permission(NamedTuple):
+    """What a method is able to do here, for `doctor`."""
+
+    detail: str = ""
+    """Empty where the estimate says it all."""
+    remedy: str | None = None
+    is_limited: bool = False
+    """It would run, but give less than it can."""
+
+
+class Evidence(NamedTuple):
     files: tuple[Path, ...]
     pause_seconds: float
     detail: str
-    census: Census | None = None
+    core: Path | None = None
+    """The file for a debugger, if there is one."""
+    census: "Census | None" = None
+    blamed: "tuple[BlamedLibrary, ...]" = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +86,8 @@ class Job:
     """Where the pause marker goes; by default into `folder`."""
     quota_bytes: int | None = None
     """Given when `folder` is an incident's: the most that it and its siblings may hold."""
+    incident: "Incident | None" = None
+    """The alert that the daemon is capturing for."""
     progress: Progress = lambda stage, done: None
 
     @property

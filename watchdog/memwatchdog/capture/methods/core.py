@@ -16,11 +16,11 @@ import zstandard
 from memwatchdog.evidence.dump import elfcore as elf
 from memwatchdog.evidence.dump.access import require_attachable
 from memwatchdog.evidence.dump.image import Image, Reader
-from memwatchdog.evidence.dump.job import Dump, Estimate, Job
 from memwatchdog.evidence.dump.pages import Selection, select_pages
 from memwatchdog.evidence.dump.ranges import Range, merge, subtract, total
 from memwatchdog.evidence.dump.threads import paused
 from memwatchdog.evidence.dump.verify import verify_core
+from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.units import GIB, KIB, MIB, format_size
@@ -31,13 +31,18 @@ _BYTES_PER_SECOND = 4 * GIB
 _TABLE_BYTES = 256 * KIB
 
 
+def check(job: Job) -> Permission:
+    _machine()
+    require_attachable(job.procfs, job.key)
+    return Permission()
+
+
 def estimate(job: Job) -> Estimate:
     return _estimate(_plan(job))
 
 
-def take(job: Job) -> Dump:
+def take(job: Job) -> Evidence:
     first = _plan(job)
-    job.admit(_estimate(first))
     with job.workspace() as workspace:
         path = workspace / "core"
         try:
@@ -58,7 +63,8 @@ def take(job: Job) -> Dump:
         elif job.compress:
             detail += "; not compressed, for lack of room"
         job.progress("Saving", None)
-        return Dump(job.publish(files), pause_seconds, detail)
+        published = job.publish(files)
+        return Evidence(published, pause_seconds, detail, core=published[0])
 
 
 def _machine() -> elf.Machine:
@@ -68,8 +74,6 @@ def _machine() -> elf.Machine:
 
 
 def _plan(job: Job) -> list[Selection]:
-    _machine()
-    require_attachable(job.procfs, job.key)
     return select_pages(job.procfs, job.pid)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from memwatchdog.evidence.dump.access import find_gdb, require_attachable
 from memwatchdog.evidence.dump.gdb import running_gdb
-from memwatchdog.evidence.dump.job import Dump, Estimate, Job, Refused
 from memwatchdog.evidence.dump.verify import Truncated, verify_core
+from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission, Refused
 from memwatchdog.model.mapping import Mapping
 from memwatchdog.model.units import GIB, MIB, format_size
 from memwatchdog.store.retention import used_bytes
@@ -15,9 +15,13 @@ _BYTES_PER_SECOND = GIB
 _MAX_UNTOUCHED_SHARED_BYTES = 64 * MIB
 
 
-def estimate(job: Job) -> Estimate:
+def check(job: Job) -> Permission:
     find_gdb()
     require_attachable(job.procfs, job.key, for_gdb=True)
+    return Permission()
+
+
+def estimate(job: Job) -> Estimate:
     size, untouched_shared = _measure(job.procfs.smaps(job.pid))
     if untouched_shared > _MAX_UNTOUCHED_SHARED_BYTES:
         raise Refused(
@@ -41,9 +45,8 @@ def _measure(mappings: Iterable[Mapping]) -> tuple[int, int]:
     return size, untouched_shared
 
 
-def take(job: Job) -> Dump:
+def take(job: Job) -> Evidence:
     expected = estimate(job)
-    job.admit(expected)
     with job.workspace() as workspace:
 
         def show_progress() -> None:
@@ -61,4 +64,4 @@ def take(job: Job) -> Dump:
         job.progress("Saving", None)
         files = job.publish({"core.{}": workspace / "core"})
     detail = f"{format_size(size)}, {threads:,} thread{'s' * (threads > 1)}"
-    return Dump(files, gdb.pause_seconds, detail)
+    return Evidence(files, gdb.pause_seconds, detail, core=files[0])

@@ -19,10 +19,12 @@ _PROGRAMS = (
 )
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     works: bool
     detail: str
     remedy: str | None = None
+    is_limited: bool = False
+    """It works, but with a drawback that is worth a warning."""
 
 
 @contextmanager
@@ -52,16 +54,16 @@ def own_child(uid: int) -> Iterator[tuple[int, int]]:
     raise CannotDo("No child process could be started", "Check the limits on processes and memory")
 
 
-def attempt(trial: Callable[[], Outcome]) -> Outcome:
+def attempt(trial: Callable[[], TrialResult]) -> TrialResult:
     try:
         return trial()
     except MemwatchdogError as error:
-        return Outcome(False, error.cause, error.remedy)
+        return TrialResult(False, error.cause, error.remedy)
     except OSError as error:
-        return Outcome(False, str(error), "Check that path's permissions and its disk")
+        return TrialResult(False, str(error), "Check that path's permissions and its disk")
 
 
-def attempt_apart(trial: Callable[[], Outcome]) -> Outcome:
+def attempt_apart(trial: Callable[[], TrialResult]) -> TrialResult:
     """Run a trial in a fork, for two reasons.
 
     Yama lets a process trace its own descendants, so from here a trial would pass where the real
@@ -72,7 +74,7 @@ def attempt_apart(trial: Callable[[], Outcome]) -> Outcome:
         try:
             os.write(writing, json.dumps(attempt(trial)).encode())
         except Exception as error:
-            fault = Outcome(False, f"Internal error: {error!r}", "Please report it")
+            fault = TrialResult(False, f"Internal error: {error!r}", "Please report it")
             os.write(writing, json.dumps(fault).encode())
         finally:
             os._exit(0)
@@ -85,13 +87,13 @@ def attempt_apart(trial: Callable[[], Outcome]) -> Outcome:
         os.kill(pid, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     with suppress(ValueError):
-        return Outcome(*json.loads(answer))
+        return TrialResult(*json.loads(answer))
     if status == -signal.SIGSYS:
-        return Outcome(
+        return TrialResult(
             False,
             "A seccomp filter killed the trial",
             "Allow ptrace, process_vm_readv and perf_event_open: under systemd, add them to "
             "SystemCallFilter=",
         )
     what = "died" if in_time else f"took more than {TIMEOUT_S:.0f} s"
-    return Outcome(False, f"The trial {what}", "Check `dmesg`, and try again with less load")
+    return TrialResult(False, f"The trial {what}", "Check `dmesg`, and try again with less load")

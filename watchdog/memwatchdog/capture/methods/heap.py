@@ -1,0 +1,26 @@
+"""The method `heap`: a census of the heap, taken while the process runs."""
+
+from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.model.units import KIB
+
+_FILE_BYTES = 16 * KIB
+
+
+def check(job: Job) -> Permission:
+    job.procfs.require(job.key)
+    if first := next(job.procfs.maps(job.pid), None):
+        Memory(job.pid).read(first.start, 1)
+    return Permission("Its memory can be read, with no pause")
+
+
+def estimate(job: Job) -> Estimate:
+    return Estimate(_FILE_BYTES, 0.0)
+
+
+def take(job: Job) -> Evidence:
+    from memwatchdog.capture.census import take_census
+
+    census = take_census(job.procfs, job.key, job.folder, lambda stage: job.progress(stage, None))
+    assert census.file
+    return Evidence((census.file,), 0.0, census.summary, census=census)
