@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatchdog.analysis.policy import Streaks
-from memwatchdog.model.sample import Sample
+from memwatchdog.model.sample import COLUMNS, Sample
 from memwatchdog.model.units import DAY, HOUR, MIB
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.store.history import FILE_NAME, Entry, History, HistoryReader, Life, Unreadable
 from memwatchdog.store.history.blocks import Batch, thin, unpack
 
 times = st.integers(0, 10**10).map(lambda milliseconds: milliseconds / 1000)
-samples = st.builds(Sample, times, *[st.none() | st.integers(0, 2**62)] * 11)
+columns = st.sampled_from([*COLUMNS, "of_a_later_release"])
+samples = st.builds(Sample.from_columns, times, st.dictionaries(columns, st.integers(0, 2**62)))
 
 
 def entry(key, run, **fields):

@@ -13,15 +13,11 @@ from memwatchdog.model.verdict import AlertKind, Trend, Verdict
 
 LONGEST_WINDOW_S = 14 * DAY
 _WITHIN_OCTAVE = (1.0, 1.17, 1.4, 1.68)
-_LEAST_COUNT = {Signal.MAPPINGS: 40, Signal.THREADS: 8, Signal.DESCRIPTORS: 16}
 
 
 def bar_for(signal: Signal, rules: DetectRules) -> Bar:
-    if not signal.in_bytes:
-        return Bar(rules.min_duration_s, _LEAST_COUNT[signal], 1)
-    # The kernel charges a cgroup in batches for each CPU, so that figure is coarser.
-    least = max(1, rules.min_growth_bytes) * (4 if signal is Signal.KERNEL else 1)
-    return Bar(rules.min_duration_s, least, 64 * least)
+    least = signal.least_amount(rules.min_growth_bytes)
+    return Bar(rules.min_duration_s, least, 64 * least if signal.in_bytes else 1)
 
 
 class Judge:

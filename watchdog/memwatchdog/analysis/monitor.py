@@ -19,8 +19,6 @@ from memwatchdog.model.verdict import (
     Verdict,
 )
 
-_SPARSE = (Signal.GPU, Signal.KERNEL, Signal.MAPPINGS, Signal.THREADS, Signal.DESCRIPTORS)
-_UNREAD = (None,) * len(_SPARSE)
 _BY_BADNESS = list(Verdict)
 _MEMORY = Signal.MEMORY
 
@@ -51,17 +49,15 @@ class Monitor:
             return ()
         self._time = time
         alerts: tuple[Alert, ...] = ()
-        if (memory := sample.memory_bytes) is not None:
+        if (memory := sample.judged_bytes) is not None:
             track = self._tracks.get(_MEMORY) or self._start(_MEMORY, time, memory)
             if (kinds := track.add(time, memory)) is not None:
                 self._swap = sample.swap_bytes or 0
                 alerts = self._announce(track, kinds)
-        if (sparse := sample[7:12]) != _UNREAD:  # One comparison, for most samples.
-            for signal, value in zip(_SPARSE, sparse, strict=True):
-                if value is not None:
-                    track = self._tracks.get(signal) or self._start(signal, time, value)
-                    if (kinds := track.add(time, value)) is not None:
-                        alerts += self._announce(track, kinds)
+        for signal, value in sample.slow_values().items():
+            track = self._tracks.get(signal) or self._start(signal, time, value)
+            if (kinds := track.add(time, value)) is not None:
+                alerts += self._announce(track, kinds)
         return alerts
 
     @property

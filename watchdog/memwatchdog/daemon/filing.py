@@ -12,21 +12,17 @@ from memwatchdog.daemon.state_dir import StateDir
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.incident import Incident
 from memwatchdog.model.rules import CapturePolicy
-from memwatchdog.model.sample import Signal
 from memwatchdog.model.verdict import Alert
 from memwatchdog.store import incidents, retention
 from memwatchdog.store.files import writing
 from memwatchdog.store.series import write_series
 from memwatchdog.watcher.subject import Subject
 
-_HOST_SIGNALS = (Signal.MEMORY, Signal.MAPPINGS, Signal.THREADS)
-"""Those that smaps says something about."""
-
 
 def draft(subject: Subject, alert: Alert, policy: CapturePolicy) -> Incident:
     """Describe an alert, moving its times from the samples' clock to Unix seconds."""
     offset, trend = clock_offset(), alert.trend
-    growth = subject.growth if trend.signal in _HOST_SIGNALS else None
+    growth = subject.growth if trend.signal.in_smaps else None
     changes = subject.monitor.change_points(trend.signal)
     return Incident(
         target=subject.target.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from memwatchdog.importers import numbers, times
 from memwatchdog.importers.source import Source
-from memwatchdog.model.sample import Sample
+from memwatchdog.model.sample import COLUMNS
 
 _TIME = {"time", "timestamp", "date", "datetime", "ts", "t", "epoch", "elapsed", "uptime", "when"}
 _PID = {"pid", "process id", "tgid"}
@@ -44,7 +44,7 @@ def words(title: str) -> list[str]:
 def field_for(title: str) -> str:
     """Return the field of a sample that a column or a metric with this title fills."""
     parts = words(title.partition("{")[0])
-    if "_".join(parts) in Sample._fields[1:] and parts[0] not in (
+    if "_".join(parts) in COLUMNS and parts[0] not in (
         "file",
         "shmem",
         "swap",
@@ -161,7 +161,7 @@ def _takes_turns(cells: Sequence[str], moments: Sequence[str]) -> bool:
 def find_own(columns: Sequence[Column]) -> dict[str, Column]:
     """Return the columns of a file in our own format, by field. Empty for any other file."""
     own = {c.key.replace(" ", "_"): c for c in columns}
-    own = {name: column for name, column in own.items() if name in Sample._fields[1:]}
+    own = {name: column for name, column in own.items() if name in COLUMNS}
     return own if own.keys() & {"rss_bytes", "anon_bytes", "gpu_bytes"} else {}
 
 

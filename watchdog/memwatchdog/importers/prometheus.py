@@ -42,7 +42,7 @@ def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
         for point in _POINT.finditer(text, *spans[place]):
             try:
                 if 0 <= (amount := float(point[2]) * unit) < 2**63:  # Not NaN or infinite.
-                    yield name, Sample(seconds(point[1]), **{field: round(amount)})
+                    yield name, Sample.from_columns(seconds(point[1]), {field: round(amount)})
             except ValueError:
                 source.skip(1, f"{point[0]} is not a time and a value")
 

@@ -9,7 +9,7 @@ from memwatchdog.importers import prometheus
 from memwatchdog.importers.formats import IMPORTERS
 from memwatchdog.importers.source import Row, Source
 from memwatchdog.importers.table import NotATable, read_table
-from memwatchdog.model.sample import Sample
+from memwatchdog.model.sample import COLUMNS, Sample
 from memwatchdog.model.units import GIB, MIB
 
 MAX_BYTES = 2 * GIB
@@ -30,7 +30,8 @@ def read_series(lines: Iterable[str], source: Source) -> Iterator[Row]:
     for name, sample in (
         chain(head, rows) if _in_order(head) else _sorted(source, chain(head, rows))
     ):
-        if sample[1] == 0 and sample[2] is None:  # Recorders write zero for a process that is gone.
+        # Recorders write zero for a process that is gone.
+        if sample.rss_bytes == 0 and sample.anon_bytes is None:
             sample = sample._replace(rss_bytes=None)
         total += 1
         name = name[:_MAX_NAME]
@@ -92,12 +93,14 @@ def _sorted(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
         if name not in packed:
             _check_room(source, len(packed))
             packed[name] = array("d")
-        packed[name].extend([-1 if value is None else value for value in sample])
-    width = len(Sample._fields)
+        packed[name].extend(
+            [-1 if value is None else value for value in (sample.time, *sample.row())]
+        )
+    width = 1 + len(COLUMNS)
     for name, numbers in packed.items():
         for start in sorted(range(0, len(numbers), width), key=numbers.__getitem__):
             amounts = [None if n < 0 else int(n) for n in numbers[start + 1 : start + width]]
-            yield name, Sample(numbers[start], *amounts)
+            yield name, Sample.from_row([numbers[start], *amounts])
 
 
 def _check_room(source: Source, series: int) -> None:

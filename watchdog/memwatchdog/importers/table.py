@@ -10,7 +10,7 @@ from memwatchdog.importers import columns as find
 from memwatchdog.importers import numbers, times
 from memwatchdog.importers.columns import Column
 from memwatchdog.importers.source import Row, Source
-from memwatchdog.model.sample import Sample
+from memwatchdog.model.sample import COLUMNS, Sample
 from memwatchdog.model.units import DAY, KIB, MIB, format_size
 
 MAX_COLUMNS = 2000
@@ -41,7 +41,7 @@ def read_table(source: Source, head: list[str], rest: Iterator[str]) -> Iterator
         order, lines = _date_order(source, lines, delimiter, when[0])
     read_time = _time_reader(source, when, order or "ymd")
     read_name = _name_reader(labels, pid)
-    blank: list[float | None] = [None] * len(Sample._fields)
+    blank: list[float | None] = [None] * (1 + len(COLUMNS))
     width, default = 1 + max(index for _, fields in series for _, index, _ in fields), source.name
 
     def rows() -> Iterator[Row]:
@@ -63,7 +63,7 @@ def read_table(source: Source, head: list[str], rest: Iterator[str]) -> Iterator
                             values[place] = read(cell)
                     if values != blank:
                         label = f"{name} {title}" if name and title else name or title or default
-                        yield label, tuple.__new__(Sample, values)
+                        yield label, Sample.from_row(values)
             except (ValueError, IndexError) as fault:
                 if any(map(_is_value, cells)):  # Else a blank row, a remark or the header again.
                     source.skip(
@@ -141,7 +141,7 @@ def _series(
     def field(name: str, column: Column) -> _Field:
         decimal = _decimal(source, column, columns, delimiter)
         unit = _unit(source, column, decimal) if name.endswith("_bytes") else 1
-        return Sample._fields.index(name), column.index, numbers.amount_reader(unit, decimal)
+        return 1 + COLUMNS.index(name), column.index, numbers.amount_reader(unit, decimal)
 
     if not source.hints.columns and (own := find.find_own(others)):
         return [("", [field(name, column) for name, column in own.items()])]

@@ -24,8 +24,13 @@ def describe_trend(trend: Trend) -> str:
     """Return "leaking 41 MiB/h", "leaking 900 threads/h" or "stable"."""
     if trend.onset is None or not trend.slope:
         return trend.verdict.value
-    kind = {Signal.GPU: " of GPU memory", Signal.KERNEL: " of kernel memory"}.get(trend.signal, "")
-    return f"{trend.verdict.value} {trend.signal.format_rate(trend.slope)}{kind}"
+    return f"{trend.verdict.value} {describe_rate(trend.signal, trend.slope)}"
+
+
+def describe_rate(signal: Signal, per_second: float) -> str:
+    """Return "41 MiB/h", "41 MiB/h of GPU memory" or "900 threads/h"."""
+    needs_name = signal.in_bytes and signal is not Signal.MEMORY
+    return signal.format_rate(per_second) + f" of {signal.label}" * needs_name
 
 
 def headline(trend: Trend, growth: Growth | None, forecast: Forecast | None) -> str:

@@ -1,35 +1,18 @@
-"""One reading of a process, and the quantities in it that can leak."""
+"""One reading of a process."""
 
-from enum import Enum
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from memwatchdog.model.units import HOUR, format_count, format_size
+from memwatchdog.model.signals import SLOW_SIGNALS, Signal
 
-
-class Signal(str, Enum):
-    MEMORY = "memory"
-    GPU = "gpu"
-    KERNEL = "kernel"
-    MAPPINGS = "mappings"
-    THREADS = "threads"
-    DESCRIPTORS = "descriptors"
-
-    @property
-    def in_bytes(self) -> bool:
-        return self in (Signal.MEMORY, Signal.GPU, Signal.KERNEL)
-
-    def format_amount(self, amount: float) -> str:
-        """Return "41 MiB" or "120 threads"."""
-        return format_size(amount) if self.in_bytes else f"{format_count(amount)} {self.value}"
-
-    def format_rate(self, per_second: float) -> str:
-        return f"{self.format_amount(per_second * HOUR)}/h"
+__all__ = ["COLUMNS", "Sample", "Signal"]
 
 
 class Sample(NamedTuple):
     """A value that was not read this time is None, never 0.
 
-    The fields from `gpu_bytes` on are read less often than the others, so most samples lack them.
+    The order of the fields is part of the Python API. Our own code goes by their names.
     """
 
     time: float
@@ -45,6 +28,32 @@ class Sample(NamedTuple):
     mappings: int | None = None
     threads: int | None = None
     descriptors: int | None = None
+    retained_bytes: int | None = None
+    """What is judged in place of `memory_bytes`, where more than the counters is known."""
+    others: tuple[tuple[str, int], ...] = ()
+    """The signals that have no field of their own, by column."""
+
+    @classmethod
+    def from_columns(cls, time: float, columns: Mapping[str, int | None]) -> "Sample":
+        fields = {name: value for name, value in columns.items() if name in _FIELDS}
+        others = ((n, v) for n, v in columns.items() if v is not None and n not in _FIELDS)
+        return cls(time, **fields, others=tuple(sorted(others)))
+
+    @classmethod
+    def from_row(cls, row: Sequence[Any]) -> "Sample":
+        """Like `from_columns` but quicker, from the time and then a value for each of COLUMNS."""
+        rest = zip(_OTHER_COLUMNS, row[_OWN_WIDTH:], strict=True)
+        others = tuple(sorted(pair for pair in rest if pair[1] is not None))
+        return tuple.__new__(cls, (*row[:_OWN_WIDTH], others))
+
+    def row(self) -> list[int | None]:
+        """Return a value for each of COLUMNS."""
+        return [*_fields_of(self), *map(dict(self.others).get, _OTHER_COLUMNS)]
+
+    def columns(self) -> dict[str, int]:
+        """Return all that was read, by column."""
+        named = zip(_FIELDS, _fields_of(self), strict=True)
+        return {name: value for name, value in named if value is not None} | dict(self.others)
 
     @property
     def memory_bytes(self) -> int | None:
@@ -57,3 +66,30 @@ class Sample(NamedTuple):
         if self.rss_bytes is not None:
             return self.rss_bytes - (self.file_bytes or 0) + (self.swap_bytes or 0)
         return None
+
+    @property
+    def judged_bytes(self) -> int | None:
+        """The value of the memory signal."""
+        return self.memory_bytes if self.retained_bytes is None else self.retained_bytes
+
+    def slow_values(self) -> dict[Signal, int]:
+        """Return the signals other than memory that this sample has. Most have none."""
+        if _slow_fields_of(self) == _NONE_READ and not self.others:
+            return {}
+        read = self.columns()
+        return {signal: read[signal.column] for signal in SLOW_SIGNALS if signal.column in read}
+
+    def value(self, signal: Signal) -> int | None:
+        return self.judged_bytes if signal is Signal.MEMORY else self.slow_values().get(signal)
+
+
+_FIELDS = dict.fromkeys(name for name in Sample._fields if name not in ("time", "others"))
+_SLOW_FIELDS = [signal.column for signal in SLOW_SIGNALS if signal.column in _FIELDS]
+_fields_of, _slow_fields_of = attrgetter(*_FIELDS), attrgetter(*_SLOW_FIELDS)
+_NONE_READ = (None,) * len(_SLOW_FIELDS)
+
+_OTHER_COLUMNS = [signal.column for signal in Signal if signal.column not in _FIELDS]
+_OWN_WIDTH = 1 + len(_FIELDS)
+
+COLUMNS = (*_FIELDS, *_OTHER_COLUMNS)
+"""Every column that a sample can have, beside its time."""

@@ -8,14 +8,6 @@ from memwatchdog.model.units import format_duration
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.report.story import Story
 
-SIGNAL_NAMES = {
-    Signal.MEMORY: "Memory",
-    Signal.GPU: "GPU memory",
-    Signal.KERNEL: "Kernel memory",
-    Signal.MAPPINGS: "Mappings",
-    Signal.THREADS: "Threads",
-    Signal.DESCRIPTORS: "File descriptors",
-}
 _WITHOUT_A_RATE = {
     Verdict.LEARNING: "too little data for a verdict",
     Verdict.STABLE: "stable, with no leak",

@@ -37,7 +37,7 @@ def frame(
     trend = shown.assessment.worst
     signal = trend.signal if trend else Signal.MEMORY
     chart = plot(
-        [(s.time, value) for s in samples if (value := _value(s, signal)) is not None],
+        [(s.time, value) for s in samples if (value := s.value(signal)) is not None],
         signal,
         size=(out.width, max(min(out.height - taken - 1, _MAX_CHART_ROWS), 4)),
         onset=trend.onset if trend else None,
@@ -45,8 +45,3 @@ def frame(
         ascii_only=out.options.ascii_only,
     )
     return Group(*head, chart, *foot)
-
-
-def _value(sample: Sample, signal: Signal) -> int | None:
-    value: int | None = getattr(sample, signal.value + "_bytes" * signal.in_bytes)
-    return value

@@ -58,7 +58,7 @@ def _rate(process: _Document) -> str:
         return ""
     signal = Signal(process["signal"])
     slope = process["signals"][signal.value]["slope_per_second"]
-    kind = f" ({signal.value})" if signal in (Signal.GPU, Signal.KERNEL) else ""
+    kind = f" ({signal.value})" if signal.in_bytes and signal is not Signal.MEMORY else ""
     return signal.format_rate(slope) + kind if slope else ""
 
 

@@ -62,10 +62,7 @@ class Curves:
 
     def add(self, sample: Sample) -> None:
         self.samples += 1
-        values = (sample.memory_bytes, sample.gpu_bytes, sample.kernel_bytes, sample.mappings)
-        for signal, value in zip(
-            Signal, (*values, sample.threads, sample.descriptors), strict=True
-        ):
+        for signal, value in {Signal.MEMORY: sample.judged_bytes, **sample.slow_values()}.items():
             if value is not None:
                 if signal not in self.by_signal:
                     self.by_signal[signal] = Curve()

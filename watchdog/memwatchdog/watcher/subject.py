@@ -66,7 +66,7 @@ class Subject:
 
     def observe(self, now: float, counters: Counters) -> tuple[Alert, ...]:
         """Feed the monitor these counters, with any slower readings that have come in since."""
-        self.sample = sample = tuple.__new__(Sample, (now, *counters, *self._slow))
+        self.sample = sample = Sample(now, *counters, *self._slow)  # type: ignore[arg-type]
         self._slow = _NOTHING_SLOW
         self.counters = counters
         self.samples += 1

@@ -64,6 +64,4 @@ class Trail:
 
 def _merged(earlier: Sample, later: Sample) -> Sample:
     """Return the later sample, with any of the slower readings that only the earlier has."""
-    return Sample._make(
-        old if new is None else new for old, new in zip(earlier, later, strict=True)
-    )
+    return Sample.from_columns(later.time, earlier.columns() | later.columns())

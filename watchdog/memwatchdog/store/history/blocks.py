@@ -1,83 +1,106 @@
-"""Runs of samples, packed: each column as differences, then deflated."""
+"""Runs of samples, packed: the names of the columns, then each column as differences, deflated."""
 
 import math
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
-from operator import sub
+from operator import attrgetter, sub
 from typing import NamedTuple
 
-from memwatchdog.model.sample import Sample
+from memwatchdog.model.sample import COLUMNS, Sample
 
-_COLUMNS = 12
-"""Of format 1: milliseconds, then the other fields of Sample in order, with -1 for None."""
-_SLOW_FIELDS = Sample._fields[7:_COLUMNS]
+_FORMAT_1_COLUMNS = (
+    "milliseconds", "rss_bytes", "anon_bytes", "file_bytes", "shmem_bytes", "swap_bytes",
+    "virtual_bytes", "gpu_bytes", "kernel_bytes", "mappings", "threads", "descriptors",
+)  # fmt: skip
+"""A block of format 1 has no names: it always holds these, in this order."""
+_NAMED = b"2"
+"""Starts a block that names its columns. No zlib stream, and so no older block, starts so."""
+_USUAL_NAMES = " ".join((*_FORMAT_1_COLUMNS, "retained_bytes")).encode()
+"""Deflate's preset dictionary, which makes the names cost a few bytes. It is part of the format."""
+_UNREAD = -1
+
+_FIELDS = [name for name in COLUMNS if name in Sample._fields]
+_fields_of = attrgetter(*_FIELDS)
+_WIDTH = 1 + len(_FIELDS)
 
 
-class Block(NamedTuple):
+class SampleBlock(NamedTuple):
     first_time: float
     last_time: float
     data: bytes
 
 
 class Batch:
-    """Samples that wait for the next flush, at 96 bytes each."""
+    """Samples that wait for the next flush, at eight bytes a value."""
 
-    __slots__ = ("_rows",)
+    __slots__ = ("_others", "_rows")
 
     def __init__(self, samples: Iterable[Sample] = ()) -> None:
         self._rows = array("q")
+        self._others: dict[str, dict[int, int]] = {}
+        """By column and row."""
         for sample in samples:
             self.add(sample)
 
     def __len__(self) -> int:
-        return len(self._rows) // _COLUMNS
+        return len(self._rows) // _WIDTH
 
     def add(self, sample: Sample) -> None:
-        row = [-1 if value is None else value for value in sample]
-        row[0] = round(row[0] * 1000)
-        self._rows.fromlist(row)  # type: ignore[arg-type]
+        for name, value in sample.others:
+            self._others.setdefault(name, {})[len(self)] = value
+        self._rows.append(round(sample.time * 1000))
+        self._rows.fromlist([_UNREAD if value is None else value for value in _fields_of(sample)])
 
-    def pack(self) -> Block | None:
+    def pack(self) -> SampleBlock | None:
         rows, count = self._rows, len(self)
         if not count:
             return None
+        columns = {name: rows[n::_WIDTH] for n, name in enumerate(("milliseconds", *_FIELDS))}
+        for name, values in self._others.items():
+            columns[name] = array("q", [values.get(row, _UNREAD) for row in range(count)])
         packed, unchanged = array("q"), bytes(8 * (count - 1))
-        for index in range(_COLUMNS):
-            column = rows[index::_COLUMNS]
+        for column in columns.values():
             packed.append(column[0])
             if column[1:] == column[:-1]:
                 packed.frombytes(unchanged)
             else:
                 packed.extend(map(sub, column[1:], column))
-        deflater = zlib.compressobj(3, wbits=12, memLevel=4)  # The default spends most on set-up.
-        data = deflater.compress(packed) + deflater.flush()
-        return Block(rows[0] / 1000, rows[-_COLUMNS] / 1000, data)
+        # With the default sizes, most of the time goes to setting it up.
+        deflater = zlib.compressobj(3, wbits=12, memLevel=4, zdict=_USUAL_NAMES)
+        data = deflater.compress(f"{' '.join(columns)}\n".encode() + packed.tobytes())
+        return SampleBlock(rows[0] / 1000, rows[-_WIDTH] / 1000, _NAMED + data + deflater.flush())
 
 
 def unpack(data: bytes) -> Iterator[Sample]:
     """Yield a block's samples; a damaged block has none, and so becomes a gap."""
     try:
-        packed = array("q", zlib.decompress(data))
+        names, packed = _inflate(data)
     except (zlib.error, ValueError):
         return
-    count = len(packed) // _COLUMNS
-    columns = [accumulate(packed[n * count : (n + 1) * count]) for n in range(_COLUMNS)]
+    count = len(packed) // len(names)
+    columns = [accumulate(packed[n * count : (n + 1) * count]) for n in range(len(names))]
     for milliseconds, *values in zip(*columns, strict=True):
-        yield Sample(milliseconds / 1000, *[None if value < 0 else value for value in values])
+        read = {name: value for name, value in zip(names[1:], values, strict=True) if value >= 0}
+        yield Sample.from_columns(milliseconds / 1000, read)
+
+
+def _inflate(data: bytes) -> tuple[tuple[str, ...], "array[int]"]:
+    if not data.startswith(_NAMED):
+        return _FORMAT_1_COLUMNS, array("q", zlib.decompress(data))
+    inflater = zlib.decompressobj(zdict=_USUAL_NAMES)
+    names, _, values = inflater.decompress(data.removeprefix(_NAMED)).partition(b"\n")
+    if not inflater.eof:
+        raise ValueError("the block is cut short")
+    return tuple(names.decode().split(" ")), array("q", values)
 
 
 def thin(samples: Iterable[Sample], step_s: float) -> Iterator[Sample]:
     """Keep the floor and the peak of each step: the detector needs one, the forecast the other."""
     for _, group in groupby(samples, key=lambda sample: math.floor(sample.time / step_s)):
         run = list(group)
-        slow = {
-            name: value
-            for s in run
-            for name in _SLOW_FIELDS
-            if (value := getattr(s, name)) is not None
-        }
-        extremes = {pick(run, key=lambda s: s.memory_bytes or 0) for pick in (min, max)}
+        slow = {signal.column: value for s in run for signal, value in s.slow_values().items()}
+        extremes = {pick(run, key=lambda s: s.judged_bytes or 0) for pick in (min, max)}
         for sample in sorted(extremes, key=lambda sample: sample.time):
-            yield sample._replace(**slow)
+            yield Sample.from_columns(sample.time, sample.columns() | slow)

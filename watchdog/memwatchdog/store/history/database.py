@@ -6,10 +6,11 @@ from pathlib import Path
 from memwatchdog.model.errors import BadInput
 
 FILE_NAME = "history.sqlite"
-FORMAT = 1
+FORMAT = 2
+"""2: blocks name their columns, and lives name their service. Older blocks stay as they are."""
 
 # A flush touches a page of each life's index, so small pages cut what is written to a quarter.
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA page_size = 1024;
 PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
@@ -34,9 +35,18 @@ CREATE TABLE snapshots (life INTEGER PRIMARY KEY, time REAL NOT NULL, data BLOB 
 CREATE TABLE smaps (
     life INTEGER NOT NULL, time REAL NOT NULL, data BLOB NOT NULL, UNIQUE (life, time)
 );
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_TO_FORMAT_2 = """
+BEGIN;
+ALTER TABLE lives ADD COLUMN service TEXT;
+ALTER TABLE lives ADD COLUMN matcher TEXT;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_MIGRATIONS = (_SCHEMA, _TO_FORMAT_2)
+"""Each takes a database from the format of its index to the next. A new one goes through all."""
 
 
 class Unreadable(BadInput):
@@ -78,8 +88,8 @@ def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
 
 
 def _prepare(database: sqlite3.Connection, version: int) -> None:
-    if version == 0:
-        database.executescript(_SCHEMA)
+    for migration in _MIGRATIONS[version:]:
+        database.executescript(migration)
     database.executescript(
         """
         PRAGMA journal_mode = WAL;

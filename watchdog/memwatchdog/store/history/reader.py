@@ -43,8 +43,10 @@ class HistoryReader:
 
     def lives(self) -> Iterator[Life]:
         """Yield lives, oldest first."""
-        query = f"SELECT {', '.join(Life._fields)} FROM lives ORDER BY id"
-        for life in map(Life._make, self._database.execute(query)):
+        rows = self._database.execute("SELECT * FROM lives ORDER BY id")
+        names = [name for name, *_ in rows.description]  # An older format has fewer.
+        for row in rows:
+            life = Life(**{n: value for n, value in zip(names, row, strict=True) if n != "id"})
             yield life._replace(verdict=Verdict(life.verdict), leaked=bool(life.leaked))
 
     def samples(self, key: str, *, after: float = -math.inf) -> Iterator[Sample]:

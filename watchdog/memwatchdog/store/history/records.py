@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memwatchdog.model.verdict import Verdict
-from memwatchdog.store.history.blocks import Block
+from memwatchdog.store.history.blocks import SampleBlock
 
 
 class Life(NamedTuple):
@@ -28,6 +28,9 @@ class Life(NamedTuple):
     limit_bytes: int | None = None
     ending: str | None = None
     """None while it is watched; then `exited`, `oom_killed`, `released` or `unseen`."""
+    service: str | None = None
+    matcher: str | None = None
+    """A digest of the target's matcher, which tells whether the name still means the same."""
 
     @property
     def died_leaking(self) -> bool | None:
@@ -51,7 +54,7 @@ class Entry:
     """What is new about one life since the last flush."""
 
     life: Life
-    block: Block | None = None
+    block: SampleBlock | None = None
     events: tuple[Event, ...] = ()
     snapshot: bytes | None = None
     """The monitor's state after the sample at `life.last_time`."""

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from memwatchdog.model.units import HOUR, MIB, MINUTE
-from memwatchdog.store.history.blocks import Batch, Block, thin, unpack
+from memwatchdog.store.history.blocks import Batch, SampleBlock, thin, unpack
 from memwatchdog.store.history.database import connect
 from memwatchdog.store.history.reader import HistoryReader
 from memwatchdog.store.history.records import Entry, Life
@@ -53,7 +53,7 @@ class History:
                     self._add_events(life, entry)
                 self._keep_state(life, entry)
 
-    def _insert(self, life: int, thinned: bool, written: float, block: Block) -> None:
+    def _insert(self, life: int, thinned: bool, written: float, block: SampleBlock) -> None:
         query = "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?)"
         self._database.execute(query, (life, thinned, written, *block))
 

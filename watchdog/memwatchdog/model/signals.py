@@ -1,0 +1,70 @@
+"""The quantities of a process that can leak, in one table.
+
+Each row has a module of the same name in `probe/signals/`, which reads its value and its limit.
+"""
+
+from enum import Enum
+from typing import NamedTuple
+
+from memwatchdog.model.units import HOUR, format_count, format_size
+
+
+class _Row(NamedTuple):
+    name: str
+    """In JSON, in labels and in the log."""
+    column: str
+    """In history and series files, and as a metric. A name that ends in `_bytes` sets the unit."""
+    label: str
+    """For people, as it stands within a sentence."""
+    least_growth: int
+    """The least that counts as a leak: a count, or for bytes a multiple of `detect.min_growth`."""
+    metric_help: str
+    in_smaps: bool = False
+    """Whether smaps can say where its growth lies."""
+
+
+class Signal(str, Enum):
+    """Where several leak at once, the earliest here leads."""
+
+    MEMORY = _Row(
+        "memory", "retained_bytes", "memory", 1, "Memory that is judged for leaks.", in_smaps=True
+    )
+    GPU = _Row("gpu", "gpu_bytes", "GPU memory", 1, "GPU memory; never add it to RSS.")
+    # The kernel charges a cgroup in batches for each CPU, so this figure is coarse.
+    KERNEL = _Row(
+        "kernel", "kernel_bytes", "kernel memory", 4, "Kernel memory charged to the cgroup."
+    )
+    # The least counts lie above what loading a library, or a pool that takes on load, adds.
+    MAPPINGS = _Row("mappings", "mappings", "mappings", 40, "Memory mappings.", in_smaps=True)
+    THREADS = _Row("threads", "threads", "threads", 8, "Threads.", in_smaps=True)
+    DESCRIPTORS = _Row(
+        "descriptors", "descriptors", "file descriptors", 16, "Open file descriptors."
+    )
+
+    _value_: str
+
+    def __new__(cls, name: str, *_: object) -> "Signal":
+        member = str.__new__(cls, name)
+        member._value_ = name
+        return member
+
+    def __init__(self, *row: object) -> None:
+        _, self.column, self.label, self.least_growth, self.metric_help, self.in_smaps = _Row._make(
+            row
+        )
+        self.in_bytes = self.column.endswith("_bytes")
+
+    def least_amount(self, min_growth_bytes: int) -> int:
+        """Return the least growth that counts as a leak, in this signal's unit."""
+        return self.least_growth * (max(min_growth_bytes, 1) if self.in_bytes else 1)
+
+    def format_amount(self, amount: float) -> str:
+        """Return "41 MiB" or "120 threads"."""
+        return format_size(amount) if self.in_bytes else f"{format_count(amount)} {self.value}"
+
+    def format_rate(self, per_second: float) -> str:
+        return f"{self.format_amount(per_second * HOUR)}/h"
+
+
+SLOW_SIGNALS = tuple(signal for signal in Signal if signal is not Signal.MEMORY)
+"""Those that are read less often than the counters, so that most samples lack them."""
