@@ -16,7 +16,7 @@ from memwatchdog.probe.cgroups import parse_membership
 from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.lookup import full_name, has_name
 from memwatchdog.probe.machine import read_small
-from memwatchdog.probe.procfs import ProcFS, Stat, explained
+from memwatchdog.probe.procfs import ProcFS, Stat
 
 
 class Candidate(NamedTuple):
@@ -60,11 +60,7 @@ class _Process:
     def __init__(self, procfs: ProcFS, pid: int, stat: Stat) -> None:
         self._procfs, self._pid, self._stat = procfs, pid, stat
         self.denied = False
-        self.view = pid
-        if stat.state == "Z":
-            with explained(pid, "threads"):
-                threads = map(int, os.listdir(procfs.path(pid, "task")))
-                self.view = next((tid for tid in threads if tid != pid), pid)
+        self.view = procfs.live_thread(pid) if stat.state == "Z" else pid
 
     def matches(self, matcher: Matcher) -> bool:
         """Cheap tests come first, and those that can block last."""

@@ -111,6 +111,17 @@ class ProcFS:
             raise ProcessGone(pid)
         return stat
 
+    def live_thread(self, pid: int) -> int:
+        """Return the thread to read a process through: the first, unless that one has exited.
+
+        The kernel shows no memory, maps or files for a main thread that has called `pthread_exit`.
+        """
+        if self.stat(pid).state != "Z":
+            return pid
+        with explained(pid, "threads"):
+            threads = sorted(map(int, os.listdir(self.path(pid, "task"))))
+        return next((thread for thread in threads if thread != pid), pid)
+
     def key(self, pid: int) -> ProcessKey:
         return ProcessKey(self.boot_id, pid, self.stat(pid).start_ticks)
 
@@ -126,7 +137,10 @@ class ProcFS:
             stat = self.stat(key.pid)
         except CannotDo:
             return False
-        return stat.start_ticks == key.start_ticks and not stat.is_exiting
+        runs_without_its_main_thread = stat.state == "Z"
+        return stat.start_ticks == key.start_ticks and (
+            runs_without_its_main_thread or not stat.is_exiting
+        )
 
     def require(self, key: ProcessKey) -> None:
         """Call right before attaching or signalling: the pid may have been reused."""
@@ -139,16 +153,16 @@ class ProcFS:
 
     def arguments(self, pid: int) -> list[str]:
         """Return the first 16 KiB of the command line. This can block on the process's memory."""
-        return os.fsdecode(self.read(pid, "cmdline")).rstrip("\0").split("\0")
+        return os.fsdecode(self.read(self.live_thread(pid), "cmdline")).rstrip("\0").split("\0")
 
     def exe(self, pid: int) -> str:
         with explained(pid, "executable"):
-            return os.readlink(self.path(pid, "exe"))
+            return os.readlink(self.path(self.live_thread(pid), "exe"))
 
     def smaps(self, pid: int) -> Iterator[Mapping]:
         """Walks the page tables, so it costs the process some milliseconds."""
-        return parse_smaps(self.chunks(pid, "smaps"))
+        return parse_smaps(self.chunks(self.live_thread(pid), "smaps"))
 
     def maps(self, pid: int) -> Iterator[Mapping]:
         """Cheaper than smaps, but without counters or flags."""
-        return parse_smaps(self.chunks(pid, "maps"))
+        return parse_smaps(self.chunks(self.live_thread(pid), "maps"))
