@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-import pytest
 
 from memwatchdog.evidence.trace import available_method
 from tests.support.specimens import SOURCES, Specimen, build
@@ -78,7 +77,7 @@ CASES = {
 
 def needs(method):
     if (access := available_method(best=method)).method is not method:
-        pytest.skip(f"this kernel does not allow {method.value}: {access.better}")
+        unavailable(f"this kernel does not allow {method.value}: {access.better}")
 
 
 def library(source, name, *flags):

@@ -1,5 +1,7 @@
+import json
 import random
 import struct
+from dataclasses import asdict
 
 import pytest
 from hypothesis import given
@@ -120,11 +122,8 @@ def test_a_flat_heap_rules_out_kept_blocks_unless_noise_could_hide_them():
 
 @pytest.mark.parametrize("machine", [x86_64, aarch64])
 @given(st.binary(max_size=64))
-def test_any_bytes_decode_in_order_or_are_refused(machine, code):
-    try:
-        addresses = [instruction.address for instruction in machine.decode(code, 4096)]
-    except ValueError:
-        return
+def test_any_bytes_decode_in_order(machine, code):
+    addresses = [instruction.address for instruction in machine.decode(code, 4096)]
     assert addresses == sorted(set(addresses))
     assert all(4096 <= address < 4096 + len(code) for address in addresses)
 
@@ -132,21 +131,71 @@ def test_any_bytes_decode_in_order_or_are_refused(machine, code):
 def test_a_ret_byte_inside_an_x86_instruction_is_no_ret():
     code = bytes.fromhex("4889c3 b8c3000000 75f6 c3")  # mov rbx, rax; mov eax, 0xc3; jne; ret
     assert [tuple(each) for each in x86_64.decode(code, 0)] == [
-        (0, Flow.ONWARD, 0),
-        (3, Flow.ONWARD, 0),
-        (8, Flow.JUMP, 0),
-        (10, Flow.RETURN, 0),
+        (0, 3, Flow.ONWARD, 0),
+        (3, 5, Flow.ONWARD, 0),
+        (8, 2, Flow.BRANCH, 0),
+        (10, 1, Flow.RETURN, 0),
     ]
 
 
 def test_aarch64_jumps_and_returns():
     code = struct.pack("<4I", 0xB4000040, 0x94000010, 0x17FFFFFE, 0xD65F0BFF)  # cbz, bl, b, retaa
-    assert [each[1:] for each in aarch64.decode(code, 0x100)] == [
-        (Flow.JUMP, 0x108),
+    assert [each[2:] for each in aarch64.decode(code, 0x100)] == [
+        (Flow.BRANCH, 0x108),
         (Flow.ONWARD, 0),
         (Flow.JUMP, 0x100),
         (Flow.RETURN, 0),
     ]
+
+
+class Text:
+    """Code at address 0x1000. Every word that is read holds its own address plus one."""
+
+    def __init__(self, code):
+        self.code = code
+
+    def read(self, address, size):
+        return self.code[address - 0x1000 :][:size] if address >= 0x1000 else b""
+
+    def word(self, address):
+        return address + 1
+
+
+@pytest.mark.parametrize(
+    ("machine", "code", "slot"),
+    [
+        (x86_64, bytes.fromhex("ff2510000000"), 0x1016),
+        (x86_64, bytes.fromhex("f30f1efa f2ff2510000000"), 0x101B),
+        (aarch64, struct.pack("<2I", 0xB0000010, 0xF9400A11), 0x2010),
+        (aarch64, struct.pack("<3I", 0xD503245F, 0xB0000010, 0xF9400211), 0x2000),
+    ],
+)
+def test_a_stub_leads_through_its_slot(machine, code, slot):
+    assert machine.stub_target(Text(code), 0x1000) == slot + 1
+    assert machine.stub_target(Text(bytes(4) + code), 0x1000) is None
+
+
+def test_a_call_names_its_target():
+    assert x86_64.callee(Text(bytes.fromhex("90 e810000000")), 0x1006) == 0x1016
+    assert x86_64.callee(Text(bytes.fromhex("ff1510000000")), 0x1006) == 0x1017
+    assert aarch64.callee(Text(struct.pack("<I", 0x94000010)), 0x1004) == 0x1040
+
+
+def test_a_frame_without_an_unwind_table_is_measured_by_its_epilogue():
+    # jne +1; hlt; add rsp, 0x18; pop rbx; pop rbp; ret
+    rule = x86_64.rule_from_code(Text(bytes.fromhex("7501 f4 4883c418 5b 5d c3")), 0x1000)
+    assert (rule.cfa_offset, rule.return_offset, rule.frame_offset) == (48, -8, -16)
+    assert x86_64.rule_from_code(Text(bytes.fromhex("c9 c3")), 0x1000) is None  # leave; ret
+
+
+def test_json_keeps_its_released_keys_and_any_file_name():
+    stack = Stack(
+        (Frame("lib\udcff.so", 16, file="a.c", line=3, language="native"),), 1, 1, 2.0, "f"
+    )
+    found = Blame(1, Method.BREAKPOINTS, Finding.LEAK, "", (Culprit("l", 2.0, 1.0, (stack,)),))
+    document = json.loads(json.dumps(found.to_json()))
+    assert (document["finding"], document["culprits"][0]["function"]) == ("leak", "f")
+    assert document["culprits"][0]["stacks"][0]["frames"] == [asdict(stack.frames[0])]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The answer to "which library keeps the memory?"."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -37,19 +37,9 @@ class Stack:
     def describe(self, depth: int = 12) -> str:
         """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)"."""
         homes = [frame.library for frame in (self.frames[0], *self.frames)]
-        brief = [f._replace(function=without_parameters(f.function)) for f in self.frames[:depth]]
+        brief = [replace(f, function=without_parameters(f.function)) for f in self.frames[:depth]]
         names = [frame.describe(home) for frame, home in zip(brief, homes, strict=False)]
         return " < ".join(names + ["…"] * (len(self.frames) > depth))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "bytes": self.bytes,
-            "blocks": self.blocks,
-            "bytes_per_second": self.bytes_per_second,
-            "function": self.function,
-            "allocator": self.allocator,
-            "frames": [frame._asdict() for frame in self.frames],
-        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,18 +70,6 @@ class Culprit:
             details.append("unreachable" if self.unreachable else "still reachable")
         return f"{self.library} keeps {self.share:.0%} of the growth ({', '.join(details)})"
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "library": self.library,
-            "function": self.function,
-            "build_id": self.build_id,
-            "bytes_per_second": self.bytes_per_second,
-            "share": self.share,
-            "block_bytes": self.block_bytes,
-            "unreachable": self.unreachable,
-            "stacks": [stack.to_json() for stack in self.stacks],
-        }
-
 
 @dataclass(frozen=True, slots=True)
 class Blame:
@@ -112,20 +90,12 @@ class Blame:
     sampled_allocations: int = 0
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "pid": self.pid,
-            "method": self.method.value,
-            "finding": self.finding.value,
-            "summary": self.summary,
-            "remedy": self.remedy,
-            "better_method": self.better_method,
-            "notes": list(self.notes),
-            "duration_seconds": self.duration_seconds,
-            "growth_bytes_per_second": self.growth_bytes_per_second,
-            "allocators": list(self.allocators),
-            "sampled_allocations": self.sampled_allocations,
-            "culprits": [culprit.to_json() for culprit in self.culprits],
-        }
+        from pydantic import TypeAdapter  # Every command imports this module; few need pydantic.
+
+        document: dict[str, Any] = TypeAdapter(Blame).dump_python(self, mode="json")
+        for entry, culprit in zip(document["culprits"], self.culprits, strict=True):
+            entry["function"] = culprit.function
+        return document
 
     def folded(self) -> str:
         """Return a line for each stack, outermost frame first, weighted in bytes an hour."""

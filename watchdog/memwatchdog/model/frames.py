@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal
+
+Language = Literal["native", "python", "java", "go", "javascript"]
 
 _ALLOCATOR_LIBRARY = re.compile(
     r"lib(jemalloc|tcmalloc\w*|mimalloc|tbbmalloc\w*|snmalloc\w*|scudo\w*|hoard)([-.].*)?"
@@ -23,7 +26,8 @@ _CONTAINER = re.compile(
 )
 
 
-class Frame(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Frame:
     library: str | None
     """A file name without a folder. None for code that no file holds, such as a JIT's."""
     offset: int
@@ -31,6 +35,10 @@ class Frame(NamedTuple):
     function: str | None = None
     """Only from a symbol that spans the address, never from the nearest one."""
     build_id: str | None = None
+    file: str | None = None
+    """The source file. Like the line and the language, it is None where unknown."""
+    line: int | None = None
+    language: Language | None = None
 
     @property
     def allocates(self) -> bool:

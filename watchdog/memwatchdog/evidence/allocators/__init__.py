@@ -1,1 +1,16 @@
-"""What we know of each allocator."""
+"""What we know of each allocator. To add one, subclass `Allocator` and give it a row here."""
+
+from memwatchdog.evidence.allocators.base import Allocator
+from memwatchdog.evidence.allocators.glibc.allocator import Glibc
+from memwatchdog.evidence.allocators.musl import Musl
+from memwatchdog.evidence.elf.module import Module
+
+ALLOCATORS: tuple[type[Allocator], ...] = (
+    Glibc,
+    Musl,
+    Allocator,  # Any other with the usual functions: jemalloc, tcmalloc, mimalloc.
+)
+
+
+def allocator_in(module: Module) -> Allocator:
+    return next(kind(module) for kind in ALLOCATORS if kind.is_in(module))

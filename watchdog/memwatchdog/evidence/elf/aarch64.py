@@ -1,55 +1,56 @@
-"""aarch64 machine code: where jumps and calls lead."""
+"""aarch64 machine code, as capstone reads it: where jumps and calls lead."""
 
-import struct
-from collections.abc import Iterator
+import re
+from functools import cache
+from typing import Any
 
 from memwatchdog.evidence.elf.machine import Flow, Instruction, Machine
 from memwatchdog.evidence.memory import Memory
 
-_RETURNS = (0xD65F03C0, 0xD65F0BFF, 0xD65F0FFF)  # ret, retaa, retab
-_BTI_C = 0xD503245F
+_BRANCH = re.compile(r"b\.\w+|[ct]bn?z")
+_STUB = re.compile(r"(?:bti c;)?adrp x16, #(\w+);ldr x17, \[x16(?:, #(\w+))?\]")
 
 
-def _signed(word: int, shift: int, bits: int) -> int:
-    value = word >> shift & (1 << bits) - 1
-    return value - (value >> bits - 1 << bits)
+@cache
+def _disassembler() -> Any:
+    import capstone  # It takes 10 MiB, which only tracing should pay.
+
+    disassembler = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
+    disassembler.skipdata = True  # All instructions are as long, so an unknown one hides no other.
+    return disassembler
 
 
-def _words(code: bytes) -> list[int]:
-    return list(struct.unpack_from(f"<{len(code) // 4}I", code))
+def _read(code: bytes, address: int) -> list[tuple[int, int, str, str]]:
+    """Return each address, size, mnemonic and operands."""
+    return list(_disassembler().disasm_lite(code[: len(code) & -4], address))
 
 
-def decode(code: bytes, address: int) -> Iterator[Instruction]:
-    if len(code) % 4 or address % 4:
-        raise ValueError("a cut instruction")
-    for word in _words(code):
-        if word in _RETURNS:
-            yield Instruction(address, Flow.RETURN)
-        elif word >> 26 == 0b000101:  # b
-            yield Instruction(address, Flow.JUMP, address + 4 * _signed(word, 0, 26))
-        elif word >> 24 == 0x54 or word >> 25 & 0x3F == 0b011010:  # b.cond, cbz, cbnz
-            yield Instruction(address, Flow.JUMP, address + 4 * _signed(word, 5, 19))
-        elif word >> 25 & 0x3F == 0b011011:  # tbz, tbnz
-            yield Instruction(address, Flow.JUMP, address + 4 * _signed(word, 5, 14))
-        else:
-            yield Instruction(address)
-        address += 4
+def _target(operands: str) -> int:
+    return int(operands.rpartition("#")[2], 0)
+
+
+def _instruction(at: int, size: int, mnemonic: str, operands: str) -> Instruction:
+    if mnemonic in ("ret", "retaa", "retab"):
+        return Instruction(at, size, Flow.RETURN)
+    if mnemonic == "b" or _BRANCH.fullmatch(mnemonic):
+        flow = Flow.JUMP if mnemonic == "b" else Flow.BRANCH
+        return Instruction(at, size, flow, _target(operands))
+    return Instruction(at, size, Flow.END if mnemonic in ("br", "brk", "udf") else Flow.ONWARD)
+
+
+def decode(code: bytes, address: int) -> list[Instruction]:
+    return [] if address % 4 else [_instruction(*each) for each in _read(code, address)]
 
 
 def callee(memory: Memory, return_address: int) -> int | None:
-    word = int.from_bytes(memory.read(return_address - 4, 4), "little")
-    return return_address - 4 + 4 * _signed(word, 0, 26) if word >> 26 == 0b100101 else None
+    call = _read(memory.read(return_address - 4, 4), return_address - 4)
+    return next((_target(operands) for _, _, mnemonic, operands in call if mnemonic == "bl"), None)
 
 
 def stub_target(memory: Memory, address: int) -> int | None:
-    """A stub starts `adrp x16, PAGE; ldr x17, [x16, OFFSET]`, maybe after `bti c`."""
-    words = _words(memory.read(address, 12))
-    if words[:1] == [_BTI_C]:
-        words, address = words[1:], address + 4
-    if len(words) < 2 or words[0] & 0x9F00001F != 0x90000010 or words[1] & 0xFFC003FF != 0xF9400211:
-        return None
-    page = (address >> 12) + (_signed(words[0], 5, 19) << 2 | words[0] >> 29 & 3)
-    return memory.word((page << 12) + 8 * (words[1] >> 10 & 0xFFF))
+    code = _read(memory.read(address, 12), address)
+    stub = _STUB.match(";".join(f"{mnemonic} {operands}" for _, _, mnemonic, operands in code))
+    return memory.word(int(stub[1], 0) + int(stub[2] or "0", 0)) if stub else None
 
 
 MACHINE = Machine(
@@ -63,4 +64,5 @@ MACHINE = Machine(
     decode=decode,
     callee=callee,
     stub_target=stub_target,
+    rule_from_code=lambda *_: None,  # Compilers keep frame pointers here.
 )

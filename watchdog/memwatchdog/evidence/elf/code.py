@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from memwatchdog.evidence.elf import aarch64, x86_64
 from memwatchdog.evidence.elf.cfi import Function, Rule, UnwindTable
 from memwatchdog.evidence.elf.demangle import demangle
-from memwatchdog.evidence.elf.machine import Flow, Instruction, Machine
+from memwatchdog.evidence.elf.machine import MAX_INSTRUCTION_BYTES, Flow, Instruction, Machine
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.model.frames import Frame, is_runtime
 
 MAX_FRAMES = 64
 _MAX_FUNCTION_BYTES = 64 * 1024
 _MAX_TAIL_CALLS = 24
+_MAX_INSTRUCTIONS = 4000
 _MAX_CACHED = 100_000
 _WRAPPER_BYTES = 256
 _MAX_WRAPPERS = 4000
@@ -85,11 +86,13 @@ class Code:
         return tuple(found)
 
     def _rule(self, return_address: int) -> Rule:
-        """JIT code, and code built without unwind tables, may still keep frame pointers."""
+        """Without an unwind table there is still the code itself, or else frame pointers."""
         if len(self._rules) > _MAX_CACHED:
             self._rules.clear()
         table = self._table(return_address - 1)
         rule = table.rule(return_address - 1) if table else None
+        if rule is None and table:
+            rule = self.machine.rule_from_code(self.memory, return_address)
         if rule is None or (rule.cfa_register is None and not rule.outermost):
             rule = self._by_frame_pointer
         self._rules[return_address] = rule
@@ -99,37 +102,65 @@ class Code:
         """Return none unless the decoding is beyond doubt: a uprobe overwrites its place."""
         if not 0 < end - start <= _MAX_FUNCTION_BYTES:
             return []
-        try:
-            found = list(self.machine.decode(self.memory.read(start, end - start), start))
-        except ValueError:
-            return []
+        found = self.machine.decode(self.memory.read(start, end - start), start)
+        decoded_end = found[-1].address + found[-1].size if found else start
         function = self.function(start)
-        rows = {row for row in function.addresses if start <= row < end} if function else set()
-        return found if rows <= {instruction.address for instruction in found} else []
+        rows = {row for row in function.addresses if start <= row < decoded_end} if function else ()
+        return found if {each.address for each in found}.issuperset(rows) else []
 
-    def _jumps_out(self, code: list[Instruction], start: int, end: int) -> Iterator[int]:
-        for _, flow, target in code:
-            if flow is Flow.JUMP_THROUGH:
-                yield self.memory.word(target) or 0
-            elif flow is Flow.JUMP and not start <= target < end:
-                yield self.machine.stub_target(self.memory, target) or target
+    def _tail_calls(self, code: list[Instruction]) -> Iterator[tuple[int, bool]]:
+        """Yield where the code jumps out to, and whether it goes through a linker's table."""
+        own = {each.address for each in code}
+        for each in code:
+            if each.flow is Flow.JUMP_THROUGH:
+                yield self.memory.word(each.target) or 0, True
+            elif each.flow in (Flow.JUMP, Flow.BRANCH) and each.target not in own:
+                linked = self.machine.stub_target(self.memory, each.target)
+                yield linked or each.target, bool(linked)
 
-    def returns(self, start: int, end: int) -> list[int]:
-        """Return a function's `ret`s, with those of all that it tail-calls."""
-        extents, found = [(start, end)], []
-        for low, high in extents:  # It grows as tail calls are found.
-            code = self._instructions(low, high)
-            found += [each.address for each in code if each.flow is Flow.RETURN]
-            for target in self._jumps_out(code, low, high):
+    def returns(self, start: int, end: int) -> dict[int, bool]:
+        """Return a function's `ret`s, with those of all that it tail-calls.
+
+        Each says whether it is shared: calloc ends in memset, which has other callers too.
+        """
+        found: dict[int, bool] = {}
+        pending, seen = [(start, end, False)], {start}
+        for low, high, shared in pending:  # It grows as tail calls are found.
+            code = self._instructions(low, high) if high else self._reachable(low)
+            for each in code:
+                if each.flow is Flow.RETURN:
+                    found.setdefault(each.address, shared)
+            for target, by_stub in self._tail_calls(code):
                 function = self.function(target)
-                if function and function[:2] not in extents and len(extents) < _MAX_TAIL_CALLS:
-                    extents.append((function.start, function.end))
+                extent = (function.start, function.end) if function else (target, 0)
+                if extent[0] not in seen and len(seen) < _MAX_TAIL_CALLS:
+                    seen.add(extent[0])
+                    pending.append((*extent, shared or by_stub or self._is_exported(target)))
         return found
+
+    def _is_exported(self, address: int) -> bool:
+        module = self.modules.at(address)
+        return bool(module and module.exports.spanning(address))
+
+    def _reachable(self, start: int) -> list[Instruction]:
+        """Follow the branches of code that has neither a symbol nor an unwind table, as in musl."""
+        found: dict[int, Instruction] = {}
+        pending = [start]
+        while pending and len(found) < _MAX_INSTRUCTIONS:
+            at = pending.pop()
+            if at in found or not self.modules.at(at) or self.function(at):
+                continue
+            if at != start and self._is_exported(at):
+                continue
+            for each in self.machine.decode(self.memory.read(at, MAX_INSTRUCTION_BYTES), at)[:1]:
+                found[at] = each
+                pending += each.successors
+        return list(found.values())
 
     def forwarded(self, start: int, end: int) -> tuple[int, int]:
         """Return the extent of a function or, if it does little but jump, of where it leads."""
         code = self._instructions(start, end) if end - start <= _FORWARDER_BYTES else []
-        targets = set(self._jumps_out(code, start, end))
+        targets = {target for target, _ in self._tail_calls(code)}
         for target in targets if len(targets) == 1 else ():
             if (function := self.function(target)) and function.start == target:
                 return function.start, function.end
@@ -157,7 +188,7 @@ class Code:
             return Frame(None, address)
         symbol = module.function_at(inside)
         name = demangle(symbol[1]) if symbol else None
-        return Frame(module.name, address - module.bias, name, module.build_id)
+        return Frame(module.name, address - module.bias, name, module.build_id, language="native")
 
     def _elided(self, return_address: int, inner: int | None) -> list[Frame]:
         """Return the function that was called from here, if the next frame in is another's."""
@@ -190,6 +221,6 @@ class Code:
         wrappers: dict[int, set[int]] = {}
         for start, end in module.exports.ranges() if len(module.exports) < _MAX_WRAPPERS else ():
             if end - start <= _WRAPPER_BYTES:
-                for target in self._jumps_out(self._instructions(start, end), start, end):
+                for target, _ in self._tail_calls(self._instructions(start, end)):
                     wrappers.setdefault(target, set()).add(start)
         return wrappers

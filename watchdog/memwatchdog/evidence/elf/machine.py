@@ -1,24 +1,37 @@
 """What tracing needs to know of a processor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from memwatchdog.evidence.elf.cfi import Rule
 from memwatchdog.evidence.memory import Memory
+
+MAX_INSTRUCTION_BYTES = 15
 
 
 class Flow(Enum):
     ONWARD = auto()
     RETURN = auto()
     JUMP = auto()
+    BRANCH = auto()
+    """To the target, or onward."""
     JUMP_THROUGH = auto()
     """To the address that is stored at the target."""
+    END = auto()
+    """A trap, or a jump to wherever a register says."""
 
 
 class Instruction(NamedTuple):
     address: int
+    size: int
     flow: Flow = Flow.ONWARD
     target: int = 0
+
+    @property
+    def successors(self) -> list[int]:
+        onward = [self.address + self.size] if self.flow in (Flow.ONWARD, Flow.BRANCH) else []
+        return [self.target, *onward] if self.flow in (Flow.JUMP, Flow.BRANCH) else onward
 
 
 class Machine(NamedTuple):
@@ -32,9 +45,11 @@ class Machine(NamedTuple):
     dwarf_frame_register: int
     code_mask: int
     """Clears what pointer authentication adds to a return address."""
-    decode: Callable[[bytes, int], Iterator[Instruction]]
-    """Raises ValueError where the bytes are not whole instructions."""
+    decode: Callable[[bytes, int], list[Instruction]]
+    """Stops at the first bytes that are no instruction."""
     callee: Callable[[Memory, int], int | None]
     """Given a return address, where the call before it went, if the code alone says."""
     stub_target: Callable[[Memory, int], int | None]
     """Where a PLT stub leads; None for other code."""
+    rule_from_code: Callable[[Memory, int], Rule | None]
+    """Given a return address, how to find the caller, for code without an unwind table."""

@@ -143,7 +143,7 @@ class _Functions:
                 channel.entries.append(Probe(extent[0], Role.ENTRY, shown, sizes))
                 channel.returns += [
                     Probe(at, Role.RETURN, shown, borrowed=not extent[0] <= at < extent[1])
-                    for at in self._code.returns(*extent)[:_MAX_RETURNS]
+                    for at in list(self._code.returns(*extent))[:_MAX_RETURNS]
                 ]
         for name in releasing:
             if extent := self._find(name):
