@@ -1,29 +1,49 @@
-"""Print the detector's scores beside those of a PromQL-style rule.
+"""Print the detector's scores beside their targets, and exit 1 if one is missed.
 
-python -m benchmarks.detection [--faults] [SET...]
+python -m benchmarks.detection [--every SECONDS] [--faults] [--deriv] [SET...]
 """
 
 import argparse
+import sys
+from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.detection import cases, scores
 from memwatchdog.model.units import MINUTE
 
-SETS = (*cases.RECORDED, "synthetic")
-ROW = "{:<12} {:>5} {:<12} {:>5} {:>7} {:>6} {:>6} {:>9} {:>9} {:>13}"
-TITLES = "set", "every", "detector", "F1", "found", "false", "early", "repeated", "delay"
+LEAST_F1 = {"tuning": 1.0, "development": 0.949, "held_out": 0.909, "synthetic": 0.98}
+"""The scores of version 0.1.0, at the least favourable of 1, 5 and 10 s."""
+THIRD_PARTY = ("field", "long")
+LONGEST_CLEARING_S = 25 * MINUTE
+ROW = "{:<12} {:<12} {:>5} {:>8} {:>6} {:>6} {:>9} {:>11} {:>11} {:>10} {:>10} {:>10}"
+TITLES = (
+    "set", "detector", "F1", "found", "false", "early", "repeated", "delay", "rate error",
+    "confirmed", "wrongly", "clearing",
+)  # fmt: skip
 
 
 def figures(score: scores.Score) -> list[object]:
-    leaks = len(score.delays) + len(score.missed) + len(score.early)
-    errors = score.rate_errors.values()
+    errors, clearing = score.rate_errors.values(), score.times_to_clear.values()
     return [
         f"{score.f1:.2f}",
-        f"{len(score.delays)}/{leaks}",
+        f"{len(score.delays)}/{score.leaks}",
         *map(len, (score.false_alarms, score.early, score.repeated)),
         f"{score.median_delay / MINUTE:.1f} min",
-        f"{median(errors):.0%} to {max(errors):.0%}",
+        f"{median(errors):.0%}" if errors else "",
+        *map(len, (score.confirmed, score.falsely_confirmed)),
+        f"{max(clearing) / MINUTE:.1f} min" if clearing else "",
     ]
+
+
+def misses(name: str, score: scores.Score) -> Iterator[str]:
+    if score.f1 < LEAST_F1.get(name, 0):
+        yield f"F1 is {score.f1:.3f} (target: at least {LEAST_F1[name]})"
+    if name in THIRD_PARTY and score.missed:
+        yield f"{len(score.missed)} leaks raised no alert (target: none)"
+    if score.falsely_confirmed:
+        yield f"{len(score.falsely_confirmed)} healthy programs were confirmed (target: none)"
+    if (slowest := max(score.times_to_clear.values(), default=0)) > LONGEST_CLEARING_S:
+        yield f"clearing took {slowest / MINUTE:.1f} min (target: {LONGEST_CLEARING_S / MINUTE:g})"
 
 
 def print_faults(score: scores.Score) -> None:
@@ -34,6 +54,8 @@ def print_faults(score: scores.Score) -> None:
         "early": score.early,
         "repeated": score.repeated,
         "rate": rates,
+        "wrongly confirmed": score.falsely_confirmed,
+        "slow to clear": [n for n, s in score.times_to_clear.items() if s > LONGEST_CLEARING_S],
     }
     for kind, names in faults.items():
         if names:
@@ -42,20 +64,25 @@ def print_faults(score: scores.Score) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score the detector at its default settings.")
-    parser.add_argument("sets", nargs="*", metavar="SET", help=f"of {', '.join(SETS)}")
+    parser.add_argument("sets", nargs="*", metavar="SET", help=f"of {', '.join(cases.SETS)}")
+    parser.add_argument("--every", type=int, default=5, help="seconds between samples")
     parser.add_argument("--faults", action="store_true", help="name the series that went wrong")
-    arguments = parser.parse_args()
-    print(ROW.format(*TITLES, "rate error"))
-    for name in arguments.sets or SETS:
-        series = list(
-            cases.synthetic(range(100, 110)) if name == "synthetic" else cases.recorded(name)
-        )
-        for interval in (1, 5, 10):
-            for detector in (scores.memwatchdog, scores.deriv):
-                score = scores.Score(detector, series, interval)
-                print(ROW.format(name, f"{interval} s", detector.__name__, *figures(score)))
-                if arguments.faults and detector is scores.memwatchdog:
-                    print_faults(score)
+    parser.add_argument("--deriv", action="store_true", help="also score a PromQL-style rule")
+    arguments, missed = parser.parse_args(), False
+    print(ROW.format(*TITLES))
+    for name in arguments.sets or cases.SETS:
+        series = cases.load(name)
+        score = scores.Score(scores.memwatchdog, series, arguments.every)
+        print(ROW.format(name, "memwatchdog", *figures(score)), flush=True)
+        if arguments.faults:
+            print_faults(score)
+        for miss in misses(name, score):
+            print(f"    MISSED: {miss}")
+            missed = True
+        if arguments.deriv:
+            rival = scores.Score(scores.deriv, series, arguments.every)
+            print(ROW.format(name, "deriv", *figures(rival)[:-3], "", "", ""))
+    sys.exit(missed)
 
 
 main()

@@ -6,10 +6,12 @@ python -m benchmarks.detection.picture > docs/images/detection.svg
 from collections.abc import Iterator
 
 from benchmarks.detection import cases, scores
-from memwatchdog.analysis.growth import BLOCKS
+from memwatchdog.analysis.thresholds import Thresholds
+from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import MIB, MINUTE
 
+BLOCKS = Thresholds.BLOCKS
 WIDTH, HEIGHT, MARGIN = 400, 130, 24
 PANELS = (
     ("node_buffers", "A leak under garbage collection", "every floor is above the last"),
@@ -27,7 +29,7 @@ STYLE = (
 def panel(samples: list[Sample]) -> Iterator[str]:
     points = [(sample.time, sample.memory_bytes or 0) for sample in samples]
     length, top = points[-1][0], max(size for _, size in points)
-    alerts = scores.memwatchdog(samples).alerts
+    alerts = scores.memwatchdog(samples, DetectRules()).alerts
     end = alerts[0] if alerts else 20 * MINUTE
     block = 15 * MINUTE / BLOCKS
 

@@ -1,35 +1,42 @@
 """Runs a detector over labelled series and sums up how it did."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from statistics import linear_regression, median
 from typing import NamedTuple
 
 from benchmarks.detection.cases import Case
-from memwatchdog.analysis.monitor import Monitor
+from memwatchdog.analysis.replay import replay
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import HOUR, MIB, MINUTE
 from memwatchdog.model.verdict import AlertKind
 
 
-class Outcome(NamedTuple):
+class Findings(NamedTuple):
     alerts: list[float]
     rate: float
     """At the end of the series."""
+    clears: Sequence[float] = ()
+    confirmations: Sequence[float] = ()
 
 
-Detector = Callable[[Sequence[Sample]], Outcome]
+Detector = Callable[[Sequence[Sample], DetectRules], Findings]
 
 
-def memwatchdog(samples: Iterable[Sample]) -> Outcome:
-    monitor = Monitor(DetectRules())
-    alerts = [alert for sample in samples for alert in monitor.observe(sample)]
-    times = [alert.at for alert in alerts if alert.kind is AlertKind.LEAK]
-    return Outcome(times, monitor.assessment.trends[Signal.MEMORY].slope or 0.0)
+def memwatchdog(samples: Sequence[Sample], rules: DetectRules) -> Findings:
+    [result] = replay((("", sample) for sample in samples), rules)
+    leaks = [alert for alert in result.alerts if alert.kind is AlertKind.LEAK]
+    return Findings(
+        [alert.at for alert in leaks],
+        result.assessment.trends[Signal.MEMORY].slope or 0.0,
+        [alert.at for alert in result.alerts if alert.kind is AlertKind.CLEARED],
+        [trend.confirmed_at for trend in result.confirmations],
+    )
 
 
-def deriv(samples: Sequence[Sample]) -> Outcome:
+def deriv(samples: Sequence[Sample], _: DetectRules) -> Findings:
     """`deriv(rss[10m]) > 1 MiB an hour`, `for: 15m`, evaluated every minute."""
     times, sizes = (
         [s.time for s in samples],
@@ -42,7 +49,7 @@ def deriv(samples: Sequence[Sample]) -> Outcome:
         held = held + 1 if slope > MIB / HOUR else 0
         if held == 16:
             alerts.append(minute * MINUTE)
-    return Outcome(alerts, slope)
+    return Findings(alerts, slope)
 
 
 class Score:
@@ -55,21 +62,42 @@ class Score:
         self.false_alarms: list[str] = []
         self.early: list[str] = []
         self.repeated: list[str] = []
+        self.confirmed: list[str] = []
+        self.falsely_confirmed: list[str] = []
+        self.times_to_clear: dict[str, float] = {}
+        """From the end of a fill to the end of its false alert."""
         for case in cases:
-            self._add(case, detector(case.samples[::interval]))
+            found = detector(case.every(interval), case.rules)
+            (self._add_healthy if case.onset is None else self._add_leak)(case, found)
 
-    def _add(self, case: Case, outcome: Outcome) -> None:
-        if case.onset is None:
-            self.false_alarms += [case.name] * bool(outcome.alerts)
-        elif not outcome.alerts:
+    def _add_healthy(self, case: Case, found: Findings) -> None:
+        if any(time >= case.first_cycle for time in found.alerts):
+            self.false_alarms.append(case.name)
+        if any(time >= case.first_cycle for time in found.confirmations):
+            self.falsely_confirmed.append(case.name)
+        if case.fill_end and found.alerts:
+            cleared = found.clears[0] if found.clears else math.inf
+            self.times_to_clear[case.name] = cleared - case.fill_end
+
+    def _add_leak(self, case: Case, found: Findings) -> None:
+        # A cycle's first rise may alert and clear, before the leak beneath it has been seen.
+        alerts = [time for time in found.alerts if time >= case.first_cycle]
+        if not alerts and len(found.alerts) > len(found.clears):
+            alerts = found.alerts[-1:]
+        if not alerts:
             self.missed.append(case.name)
-        elif outcome.alerts[0] < case.onset:
+        elif alerts[0] < case.onset:
             self.early.append(case.name)
         else:
-            self.delays[case.name] = outcome.alerts[0] - case.onset
-            self.repeated += [case.name] * (len(outcome.alerts) > 1)
+            self.delays[case.name] = alerts[0] - case.onset
+            self.repeated += [case.name] * (len(alerts) > 1)
+            self.confirmed += [case.name] * bool(found.confirmations)
             if case.rate:
-                self.rate_errors[case.name] = abs(outcome.rate / case.rate - 1)
+                self.rate_errors[case.name] = abs(found.rate / case.rate - 1)
+
+    @property
+    def leaks(self) -> int:
+        return len(self.delays) + len(self.missed) + len(self.early)
 
     @property
     def f1(self) -> float:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks.detection.shapes import ramp, sampled
+from benchmarks.detection.shapes import ramp, sampled, total
 from memwatchdog.model.units import HOUR, MIB, MINUTE
 from memwatchdog.store.series import write_series
 from tests.support.tools import memwatchdog, memwatchdog_json, public_data
@@ -71,3 +71,28 @@ def test_public_series_get_their_publishers_labels(file, min_duration, leaking):
     found = memwatchdog_json("analyze", *arguments, status=len(leaking))["series"]
     assert [series["name"] for series in found if series["alerts"]] == leaking
     assert [series["name"] for series in found if series["verdict"] == "leaking"] == leaking
+
+
+def test_json_says_when_a_leak_was_confirmed_and_that_a_fill_never_was():
+    text = recording(total(ramp(1e4, end=25 * MINUTE), ramp(1e4, start=4 * HOUR)), 5 * HOUR)
+    [series] = memwatchdog_json("analyze", "-", "--explain", input=text, status=1)["series"]
+    assert series["confirmed"] is series["signals"]["memory"]["confirmed"] is True
+    fill, leak = series["alerts"]
+    assert fill["confirmed_at"] is None
+    assert leak["confirmed_at"] - START == pytest.approx(4.75 * HOUR, abs=2 * MINUTE)
+    assert [(entry["outcome"], entry["rule"]["name"]) for entry in series["explanation"]] == [
+        ("raised", "steady_growth"),
+        ("cleared", "stalled"),
+        ("raised", "steady_growth"),
+        ("confirmed", "outlasted_a_fill"),
+    ]
+
+
+def test_explain_shows_the_rule_that_held_an_alert_back_with_its_measure():
+    text = recording(ramp(1e5, start=5 * MINUTE, end=18 * MINUTE), HOUR)
+    done = memwatchdog("analyze", "-", "--explain", input=text)
+    assert done.returncode == 0
+    assert "held back by steady_growth" in done.stdout
+    assert re.search(
+        r"NO +steady_growth +time spent growing: 1\d min \(at least 15 min\)", done.stdout
+    )

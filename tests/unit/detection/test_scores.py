@@ -37,3 +37,12 @@ def test_other_runtimes_and_shapes_keep_their_scores(group, f1, false):
 def test_generated_shapes_are_judged_rightly():
     score = scores.Score(scores.memwatchdog, cases.synthetic(range(2)), 5)
     assert score.missed + score.false_alarms + score.early + score.repeated == []
+
+
+@pytest.mark.parametrize("interval", [1, 10])
+def test_third_party_leaks_alert_and_no_healthy_program_is_confirmed(interval):
+    score = scores.Score(scores.memwatchdog, recorded("field"), interval)
+    assert score.missed + score.early + score.repeated + score.falsely_confirmed == []
+    assert len(score.confirmed) >= 3
+    assert score.false_alarms == list(score.times_to_clear) == ["node_ws_ramp", "redis_lru_fill25"]
+    assert max(score.times_to_clear.values()) <= 25 * MINUTE

@@ -9,7 +9,7 @@ from scipy import stats as reference
 
 from benchmarks.detection.shapes import ramp, steps, total, walk
 from memwatchdog.analysis import changepoints, stats
-from memwatchdog.analysis.floors import Points
+from memwatchdog.analysis.points import Points
 from memwatchdog.model.units import HOUR, MIB
 from tests.support.series import Run
 
@@ -27,12 +27,12 @@ def test_cuts_fall_where_ruptures_puts_them(seed):
         values.append(level + rng.gauss(0, 1))
     times = list(map(float, range(130)))
 
-    pieces = changepoints.segment(Points(times, values), tolerance=0.5)
+    segments = changepoints.segment(Points(times, values), tolerance=0.5)
 
     table = np.column_stack([values, times, np.ones(130)])
     theirs = ruptures.Pelt("linear", min_size=3, jump=1).fit(table).predict(pen=40)[:-1]
     assert len(theirs) == len(cuts)
-    assert [piece.start for piece in pieces[1:]] == pytest.approx(theirs, abs=2)
+    assert [each.start for each in segments[1:]] == pytest.approx(theirs, abs=2)
 
 
 def test_a_step_is_told_from_a_bend():

@@ -6,12 +6,20 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from operator import sub
-from typing import NamedTuple
 
+from memwatchdog.analysis.points import Points
 
-class Points(NamedTuple):
-    times: list[float]
-    values: list[float]
+_ROUNDING = 1 / 64
+"""A time this share of a bucket before an edge counts as on it."""
+_STRIDE_MEMORY = 0.75
+"""The share of the stride that is kept at each gentler trough."""
+_EVEN_BUCKETS = 48
+"""`evenly_since` gives from this many buckets to twice as many."""
+_BEYOND_HORIZON = 1.1
+"""The longest window needs a little data before it."""
+_COARSEST_GRAIN = 0.5
+_KEPT_SHARE = 7 / 8
+"""Thinning frees at least an eighth of the capacity, so that it is not needed again at once."""
 
 
 class Floors:
@@ -49,7 +57,8 @@ class Floors:
 
     def note_trough(self, gentler_side: float) -> None:
         """Take in the lesser of the fall into a trough and the rise out of it, in one sample."""
-        self.stride = max(gentler_side, 0.75 * self.stride + 0.25 * gentler_side)
+        fading = _STRIDE_MEMORY * self.stride + (1 - _STRIDE_MEMORY) * gentler_side
+        self.stride = max(gentler_side, fading)
         self.trough_at = self.times[-1] if self.times else 0.0
 
     def stride_since(self, start: float) -> float:
@@ -57,14 +66,19 @@ class Floors:
 
     def index(self, time: float) -> int:
         """Return the first bucket from `time` on, forgiving rounding, or else the last."""
-        return min(bisect_left(self.times, time - self.width / 64), len(self.times) - 1)
+        return min(bisect_left(self.times, time - self.width * _ROUNDING), len(self.times) - 1)
 
     def floor(self, start: float) -> float:
         return min(self.lows[self.index(start) :])
 
+    def floor_between(self, start: float, end: float) -> float:
+        """Where no bucket begins in that time, return the floor of the one that covers it."""
+        last = max(bisect_left(self.times, end - self.width * _ROUNDING), 1)
+        return min(self.lows[min(self.index(start), last - 1) : last])
+
     def edges(self, start: float, end: float, count: int) -> list[int]:
         """Return where each of `count` equal blocks begins, and where the last one ends."""
-        step, start, times = (end - start) / count, start - self.width / 64, self.times
+        step, start, times = (end - start) / count, start - self.width * _ROUNDING, self.times
         return [bisect_left(times, start + step * block) for block in range(count + 1)]
 
     def block_floors(self, start: float, end: float, count: int) -> Points:
@@ -80,6 +94,17 @@ class Floors:
         first = self.index(start)
         return Points(self.times[first:].tolist(), self.lows[first:].tolist())
 
+    def outline(self, start: float) -> Points:
+        """Return each bucket's peak and floor, with the nearer to the last value first."""
+        first, found = self.index(start), Points([], [])
+        last = self.lows[first]
+        buckets = zip(self.times[first:], self.lows[first:], self.highs[first:], strict=True)
+        for time, low, high in buckets:
+            nearer, last = (low, high) if last - low < high - last else (high, low)
+            found.times.extend((time, time))
+            found.values.extend((nearer, last))
+        return found
+
     def kept_since(self, start: float) -> Points:
         """Return, for each time, what has never been given back since."""
         times, lows = self.since(start)
@@ -88,7 +113,7 @@ class Floors:
     def evenly_since(self, start: float) -> Points:
         """Like `since`, in buckets of one width. In noise, wider buckets have lower floors."""
         first, span = self.index(start), self.end - start
-        cell = self._cell(max(span * self.grain, span / 48))
+        cell = self._cell(max(span * self.grain, span / _EVEN_BUCKETS))
         times, lows, _ = self._merge(
             first, ((time + self.width / 2) // cell for time in self.times[first:])
         )
@@ -111,11 +136,11 @@ class Floors:
 
     def thin(self, horizon: float) -> None:
         """Make room: merge old buckets, and forget those older than `horizon`."""
-        end, first = self.end, self.index(self.end - horizon)
+        end, first = self.end, self.index(self.end - horizon * _BEYOND_HORIZON)
         doublings = math.log2(2 + (end - self.times[first]) / self.width)
-        self.grain = min(0.5, max(self.grain, doublings / self.capacity))
+        self.grain = min(_COARSEST_GRAIN, max(self.grain, doublings / self.capacity))
         times, lows, highs = self._merge(first, self._cells_by_age(first))
-        keep = -self.capacity * 7 // 8
+        keep = -math.ceil(self.capacity * _KEPT_SHARE)
         self.times = array("d", times[keep:])
         self.lows = array("d", lows[keep:])
         self.highs = array("f", highs[keep:])

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from memwatchdog.analysis import stats
-from memwatchdog.analysis.floors import Floors, Points
+from memwatchdog.analysis.floors import Floors
+from memwatchdog.analysis.points import Points
 from memwatchdog.analysis.rate import Rate
 from memwatchdog.model.verdict import Forecast, Limit
 

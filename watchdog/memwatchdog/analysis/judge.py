@@ -1,245 +1,243 @@
 """The verdict on one signal, revised whenever a bucket closes."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 
-from memwatchdog.analysis import changepoints, growth, rate
+from memwatchdog.analysis import cycles, reasons, recent, schedule, search
+from memwatchdog.analysis.changepoints import onset_of_growth
 from memwatchdog.analysis.floors import Floors
-from memwatchdog.analysis.growth import BLOCKS, MIN_POINTS, Bar, Rise
-from memwatchdog.analysis.leak import Bound, Leak
-from memwatchdog.model.rules import DetectRules
-from memwatchdog.model.sample import Signal
-from memwatchdog.model.units import DAY, format_duration
-from memwatchdog.model.verdict import AlertKind, Trend, Verdict
-
-LONGEST_WINDOW_S = 14 * DAY
-_WITHIN_OCTAVE = (1.0, 1.17, 1.4, 1.68)
-
-
-def bar_for(signal: Signal, rules: DetectRules) -> Bar:
-    least = signal.least_amount(rules.min_growth_bytes)
-    return Bar(rules.min_duration_s, least, 64 * least if signal.in_bytes else 1)
+from memwatchdog.analysis.leak import EndedLeak, Leak
+from memwatchdog.analysis.rules import confirmation, ending
+from memwatchdog.analysis.rules.daily import DailyRise
+from memwatchdog.analysis.rules.results import at_least
+from memwatchdog.analysis.rules.steady import SteadyRise, enough_growth
+from memwatchdog.analysis.search import Evaluation
+from memwatchdog.analysis.thresholds import Thresholds
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.verdict import AlertKind, Explanation, RuleResult, Trend, Verdict
 
 
 class Judge:
     """Times here count from `origin`, the time of the signal's first sample."""
 
     __slots__ = (
-        "bar", "bound", "floors", "leak", "moved_at", "origin", "rounds", "signal", "trend",
+        "ended", "floors", "leak", "moved_at", "opaque_heap", "origin", "rounds", "signal",
+        "thresholds", "trend",
     )  # fmt: skip
 
-    def __init__(self, signal: Signal, bar: Bar, floors: Floors, origin: float) -> None:
-        self.signal, self.bar, self.floors, self.origin = signal, bar, floors, origin
+    def __init__(
+        self, signal: Signal, thresholds: Thresholds, floors: Floors, origin: float
+    ) -> None:
+        self.signal, self.thresholds, self.floors, self.origin = signal, thresholds, floors, origin
         self.rounds = 0
         self.moved_at = 0.0
         """When the floor last differed from the one before."""
+        self.opaque_heap = False
         self.leak: Leak | None = None
-        self.bound: Bound | None = None
-        self.trend = self._learning()
-
-    @property
-    def horizon(self) -> float:
-        return max(LONGEST_WINDOW_S, 8 * self.bar.duration)
+        self.ended: EndedLeak | None = None
+        self.trend = _learning(signal, thresholds.duration)
 
     @property
     def has_seen_enough(self) -> bool:
-        floors = self.floors
-        return self.rounds >= MIN_POINTS and floors.span + floors.width / 2 >= self.bar.duration
+        floors, duration = self.floors, self.thresholds.duration
+        return self.rounds >= Thresholds.MIN_POINTS and floors.span + floors.width / 2 >= duration
 
-    def add(self, time: float, low: float, high: float) -> AlertKind | None:
+    def add(self, time: float, low: float, high: float, now: float) -> AlertKind | None:
+        """Take in the bucket that began at `time`, and was closed by a sample at `now`."""
         floors = self.floors
         if floors.lows and low != floors.lows[-1]:
             self.moved_at = time
         floors.append(time, low, high)
         if len(floors.times) >= floors.capacity:
-            floors.thin(1.1 * self.horizon)
+            floors.thin(self.thresholds.horizon)
         self.rounds += 1
         if self.leak:
-            return self._follow(self.leak)
-        if self.bound and low < self.bound.lowest:
-            self.bound.lowest = low
-        still = time - self.moved_at
-        if still > self.bar.duration and self.rounds % 16 and self.trend.verdict is Verdict.STABLE:
-            return None  # Most processes, most of the time.
-        if (
-            self.rounds % 2
-            and self.trend.verdict is Verdict.STABLE
-            and time > 4 * self.bar.duration
+            return self._follow(self.leak, now)
+        if self.ended and low < self.ended.lowest:
+            self.ended.lowest = low
+        if self.trend.verdict is Verdict.STABLE and not schedule.stable_search_is_due(
+            self.rounds, time, time - self.moved_at, self.thresholds.duration
         ):
-            return None  # One that has settled can wait a bucket.
-        if any(map(self._open, self._rises(self.rounds))):
+            return None
+        found = self._search(self.rounds)
+        if found and found.is_leak:
+            self.leak, self.ended = Leak.begin(found.rise, found.results[-1], self.ended), None
+            self._measure(self.leak, now)
             return AlertKind.LEAK
-        self._describe_quiet()
+        self._describe_quiet(found)
         return None
 
-    def _rises(self, turn: int) -> Iterator[Rise]:
-        """Search the windows, shortest first. One twice as long has its turn half as often."""
-        floors, bar = self.floors, self.bar
-        end, lows = floors.end, floors.lows
-        longest = min(floors.span + floors.width / 2, self.horizon)
-        shortest = self.bound.shortest_window(lows[-1]) if self.bound else 0.0
-        shortest = max(shortest, 2 * (end - self.moved_at))
-        octave, every = bar.duration, 1
-        while octave <= longest and turn % every == 0:
-            if 2 * octave > shortest and lows[-1] - floors.floor(end - 2 * octave) >= bar.growth:
-                for window in (octave * stretch for stretch in _WITHIN_OCTAVE):
-                    if shortest <= window <= longest and (
-                        rise := growth.sustained(floors, window, bar)
-                    ):
-                        yield rise
-            octave, every = 2 * octave, 2 * every
-        if (
-            every >= 32
-            and bar.duration <= 3 * DAY <= longest
-            and (rise := growth.day_on_day(floors, bar))
-        ):
-            yield rise
-        # A step counts once it has stayed for a few buckets.
-        if len(lows) > MIN_POINTS and self._stepped_lately():
-            rise = growth.in_widening_steps(floors, bar)
-            if rise and rise.window >= shortest:
-                yield rise
+    def confirm(self, rule: RuleResult, now: float, proof: str | None = None) -> None:
+        """Confirm the open leak, unless it already is."""
+        if (leak := self.leak) and leak.confirmed_at is None:
+            leak.rule, leak.confirmed_at, leak.proof = rule, now, proof
+            self._describe_leak(leak, levelling=False)
 
-    def _stepped_lately(self) -> bool:
-        lows = self.floors.lows
-        level = min(lows[-4:])
-        tall = level - lows[-5] >= max(self.bar.growth, lows[-1] * growth.STEP)
-        return tall and level > max(lows[-40:-MIN_POINTS])
+    def set_opaque_heap(self, opaque: bool) -> None:
+        self.opaque_heap = opaque
+        if self.ended and self.trend.verdict is Verdict.STABLE:
+            self._describe_stable(None)
 
-    def _open(self, rise: Rise) -> bool:
-        floors, end = self.floors, self.floors.end
-        onset = self._onset(rise.slope, rise.window, rise.pause)
-        if end - rise.idle - onset < self.bar.duration - floors.width / 2:
-            return False
-        pause = rise.pause if rise.dip < rise.slope * rise.window / growth.CLEAN else 0.0
-        base = floors.floor(onset)
-        if self.bound and 0 < onset - self.bound.stopped < 3 * DAY:
-            # The last one only paused, or was one wave of many. Do not be fooled that way again.
-            pause = max(
-                pause, (end if self.bound.came_back else onset) / 2 - self.bound.stopped / 2
-            )
-            base = min(base, self.bound.lowest) if self.bound.came_back else base
-        self.leak = leak = Leak(onset, base, rise.window, rise.slope, rise.slope, 0.0, end, pause)
-        leak.top, self.bound = leak.floor(floors), None
-        self._measure(leak)
-        return True
+    def explain(self) -> Explanation:
+        """Apply the rules to every window now, however recently they were applied."""
+        floors, thresholds = self.floors, self.thresholds
+        if not self.has_seen_enough:
+            span = floors.span if floors.times else 0.0
+            wanted = at_least("enough_data", "time watched", span, thresholds.duration, "seconds")
+            if wanted.passed:
+                wanted = at_least(
+                    "enough_data", "buckets", self.rounds, Thresholds.MIN_POINTS, "count"
+                )
+            return Explanation(span, (wanted,))
+        course = confirmation.Course(self.leak, floors, thresholds).evaluate() if self.leak else []
+        if found := self._search(schedule.EVERY_WINDOW, self.leak.window if self.leak else 0.0):
+            return Explanation(found.rise.window, tuple(found.results), tuple(course))
+        return Explanation(thresholds.duration, (self._held_back_by(None),), tuple(course))
 
-    def _onset(self, slope: float, window: float, pause: float = 0.0) -> float:
-        end = self.floors.end
-        kept = self.floors.kept_since(end - 6 * window)
-        return changepoints.onset(kept, slope, end - window * 0.6, pause, self.bar.growth / 8)
-
-    def _follow(self, leak: Leak) -> AlertKind | None:
+    def _search(self, rounds: int, shortest: float = 0.0) -> Evaluation | None:
         floors = self.floors
-        if leak.seems_over(floors):
-            rise = next(self._rises(0), None)
-            if not rise:
-                self.leak, self.bound = None, leak.end(floors)
-                self._describe_stable()
-                return AlertKind.CLEARED
-            # It goes on, but more slowly, from a lower level, or beneath a longer cycle.
-            if rise.dip > rise.slope * rise.window / 2:
-                leak.window = max(leak.window, rise.window)
-            leak.slope, leak.top = rise.slope, leak.floor(floors)
-            leak.base = min(leak.base, floors.floor(floors.end - rise.window))
-            leak.grew_at, leak.pause = floors.end, 0.0
-        if leak.longest_pause > DAY / 4 and self.rounds % 64 == 0:
-            self._look_beneath_the_day(leak)
-        due = min((floors.end - leak.onset) / 30, max(self.bar.duration, leak.window / 10))
-        if floors.end - leak.measured_at >= due:
-            self._measure(leak)
+        # A window that is level for its second half cannot rise in every block.
+        shortest = max(shortest, 2 * (floors.end - self.moved_at))
+        if self.ended:
+            shortest = max(shortest, self.ended.shortest_window(floors.lows[-1]))
+        return search.closest(search.candidates(floors, self.thresholds, rounds, shortest))
+
+    def _follow(self, leak: Leak, now: float) -> AlertKind | None:
+        floors, thresholds = self.floors, self.thresholds
+        leak.advance(floors)
+        for rule in ending.RULES:
+            if (result := rule(leak, floors, thresholds)) and result.passed:
+                found = self._search(schedule.EVERY_WINDOW)
+                if not (found and found.is_leak):
+                    self.leak, self.ended = None, leak.end(floors, result)
+                    self._describe_stable(None)
+                    return AlertKind.CLEARED
+                leak.renew(found.rise)
+                break
+        if schedule.widening_is_due(self.rounds, leak):
+            daily = DailyRise.of(floors, thresholds)
+            if daily and daily.window > leak.window and daily.evaluate()[-1].passed:
+                leak.widen(daily)
+        if schedule.measuring_is_due(floors.end, leak, thresholds):
+            self._measure(leak, now)
         return None
 
-    def _look_beneath_the_day(self, leak: Leak) -> None:
-        """A leak that was found on one morning's slope is better measured from day to day."""
-        floors = self.floors
-        if floors.span < 3 * DAY or not (rise := growth.day_on_day(floors, self.bar)):
-            return
-        if rise.window > leak.window:
-            leak.onset = min(leak.onset, self._onset(rise.slope, rise.window))
-            leak.window, leak.base = rise.window, floors.floor(leak.onset)
-            leak.top, leak.pause = leak.floor(floors), 0.0
-            self._measure(leak)
+    def _measure(self, leak: Leak, now: float) -> None:
+        leak.measure(self.floors, self.thresholds)
+        course = confirmation.Course(leak, self.floors, self.thresholds)
+        if leak.confirmed_at is None:
+            results = course.evaluate()
+            if all(result.passed for result in results):
+                leak.rule, leak.confirmed_at = results[-1], now
+        self._describe_leak(leak, levelling=not confirmation.not_slowing(course).passed)
 
-    def _measure(self, leak: Leak) -> None:
-        floors, signal = self.floors, self.signal
-        block = max(leak.window / BLOCKS, min(leak.longest_pause, leak.window))
-        # In a pause the rate stays as it was: the leak is either still that fast, or over.
-        if leak.pause < block:
-            found = rate.current(floors, leak.onset, max(leak.window, 4 * block), block)
-            if found and found.slope > 0:
-                leak.slope, leak.margin = found
-        leak.measured_at = floors.end
-        age = floors.end - leak.onset
-        floor = leak.floor(floors)
-        gained = min(floors.lows[-1], floor + leak.slope * leak.window / BLOCKS) - leak.base
-        reason = (
-            f"grew {signal.format_amount(max(gained, 0))} in {format_duration(age)}, "
-            f"at {signal.format_rate(leak.slope)}"
-        )
-        if leak.pause < leak.patience / 2:
-            reason += ", and is not levelling off"
-        else:
-            reason += f", but not in the last {format_duration(leak.pause)}"
-        # That it grows has been shown, however uneven the pace.
-        spread = max(leak.slope - leak.margin, 0.0), leak.slope + leak.margin
-        onset = self.origin + leak.onset
+    def _describe_leak(self, leak: Leak, *, levelling: bool) -> None:
+        floors, thresholds = self.floors, self.thresholds
+        gained = leak.gained(floors)
+        paused = floors.end - leak.grew_at >= min(leak.patience(thresholds) / 2, 2 * leak.block)
         self.trend = Trend(
-            signal, Verdict.LEAKING, reason, leak.slope, spread, onset, max(gained, 0)
-        )
+            self.signal,
+            Verdict.LEAKING,
+            reasons.leaking(
+                self.signal, leak, gained, floors.end, paused=paused, levelling=levelling
+            ),
+            leak.slope,
+            # That it grows has been shown, however uneven the pace.
+            (max(leak.slope - leak.margin, 0.0), leak.slope + leak.margin),
+            leak.onset,
+            gained,
+            leak.confirmed_at,
+            cycles.period(floors, leak.window, thresholds.growth),
+            leak.rule,
+        ).shifted(self.origin)
 
-    def _describe_quiet(self) -> None:
-        floors, bar, verdict = self.floors, self.bar, self.trend.verdict
-        settled = verdict is Verdict.STABLE
-        if self.rounds % 2 and floors.span > 2 * bar.duration and verdict is not Verdict.LEARNING:
+    def _describe_quiet(self, found: Evaluation | None) -> None:
+        floors, verdict, duration = self.floors, self.trend.verdict, self.thresholds.duration
+        learning = verdict is Verdict.LEARNING
+        if not learning and not schedule.growing_is_due(self.rounds, floors.span, duration):
             return
-        lift = floors.lows[-1] - floors.floor(floors.end - bar.duration)
-        usual = self.bound and self.bound.is_usual(floors.lows[-1])
-        if lift >= bar.growth / 4 and not usual and self._describe_growing():
+        usual = self.ended and self.ended.is_usual(floors.lows[-1])
+        if not usual and self._describe_growing(found):
             return
         if not self.has_seen_enough:
-            if verdict is not Verdict.LEARNING:
-                self.trend = self._learning()
-        elif not settled or self.rounds % 16 == 0:
-            self._describe_stable()
+            if not learning:
+                self.trend = _learning(self.signal, duration)
+        elif verdict is not Verdict.STABLE or schedule.stable_text_is_due(self.rounds):
+            self._describe_stable(found)
 
-    def _describe_growing(self) -> bool:
-        floors, signal = self.floors, self.signal
-        window = growth.lately(floors, self.bar)
-        found = rate.measure(floors, floors.end - window, window / BLOCKS) if window else None
-        if not window or not found or found.slope <= 0:
+    def _describe_growing(self, found: Evaluation | None) -> bool:
+        floors, thresholds = self.floors, self.thresholds
+        if not (growing := recent.growing(floors, thresholds)):
             return False
+        window, rate = growing
         if self.trend.onset is None:
-            onset = self._onset(found.slope, window)
+            onset = onset_of_growth(floors, rate.slope, window, 0.0, thresholds.growth)
         else:
             onset = round(self.trend.onset - self.origin, 3)
         gained = floors.lows[-1] - floors.floor(onset)
-        reason = (
-            f"grew {signal.format_amount(gained)} in {format_duration(floors.end - onset)}; "
-            "not yet shown to be sustained"
+        levelling = recent.is_levelling_off(floors, thresholds)
+        self.trend = Trend(
+            self.signal,
+            Verdict.GROWING,
+            reasons.growing(self.signal, gained, floors.end - onset, levelling=levelling),
+            rate.slope,
+            rate.range,
+            self.origin + onset,
+            gained,
+            cycle_s=cycles.period(floors, thresholds.duration, thresholds.growth),
+            rule=self._held_back_by(found) if self.has_seen_enough else None,
         )
-        onset += self.origin
-        self.trend = Trend(signal, Verdict.GROWING, reason, found.slope, found.range, onset, gained)
         return True
 
-    def _describe_stable(self) -> None:
-        floors, signal = self.floors, self.signal
-        if self.bound and floors.end - self.bound.stopped > self.horizon:
-            self.bound = None
-        reason = self.bound.describe(signal, floors.end) if self.bound else "no sustained growth"
-        span, drift = min(floors.span, self.bar.duration), None
-        if floors.end - self.moved_at < span:
-            drift = rate.measure(floors, floors.end - span, span / BLOCKS)
-        # A slope that cannot be told from none is given as none, so that the text holds still.
-        if not drift or abs(drift.slope) <= max(drift.margin, self.bar.growth / span / 16):
-            self.trend = self._unless_same(Trend(signal, Verdict.STABLE, reason, 0.0))
-        elif (
-            reason != self.trend.reason or abs(drift.slope - (self.trend.slope or 0)) > drift.margin
-        ):
-            self.trend = Trend(signal, Verdict.STABLE, reason, drift.slope, drift.range)
+    def _describe_stable(self, found: Evaluation | None) -> None:
+        floors, thresholds, old = self.floors, self.thresholds, self.trend
+        if self.ended and floors.end - self.ended.stopped > thresholds.horizon:
+            self.ended = None
+        moving = floors.end - self.moved_at < thresholds.duration
+        rule = (self.ended and not found and self.ended.rule) or self._held_back_by(found)
+        reason = reasons.NO_GROWTH
+        if self.ended:
+            reason = reasons.ended(
+                self.signal, self.ended, floors.end, opaque_heap=self.opaque_heap
+            )
+        elif moving and recent.is_levelling_off(floors, thresholds):
+            reason = reasons.LEVELLING_OFF
+        trend = Trend(self.signal, Verdict.STABLE, reason, 0.0, rule=rule)
+        if moving and (drift := recent.drift(floors, thresholds)):
+            trend = Trend(self.signal, Verdict.STABLE, reason, drift.slope, drift.range, rule=rule)
+        # Callers cache what they make of a trend, for as long as it is the same object.
+        if trend != old:
+            self.trend = trend
 
-    def _unless_same(self, trend: Trend) -> Trend:
-        return self.trend if trend == self.trend else trend
+    def _held_back_by(self, found: Evaluation | None) -> RuleResult:
+        """Where the search found no window worth a look, ask the rules about the shortest."""
+        floors, thresholds = self.floors, self.thresholds
+        if found:
+            return found.results[-1]
+        if floors.end - self.moved_at >= thresholds.duration:
+            return _no_growth(thresholds)
+        shortest = self.ended.shortest_window(floors.lows[-1]) if self.ended else 0.0
+        if shortest > thresholds.duration:
+            return at_least(
+                "beyond_known_cycle", "window", thresholds.duration, shortest, "seconds"
+            )
+        if rise := SteadyRise.of(floors, thresholds, thresholds.duration):
+            return rise.evaluate()[-1]
+        buckets = len(
+            floors.block_floors(
+                floors.end - thresholds.duration, floors.end, Thresholds.MIN_POINTS
+            ).times
+        )
+        return at_least(
+            "enough_data", "parts of the window with data", buckets, Thresholds.MIN_POINTS, "count"
+        )
 
-    def _learning(self) -> Trend:
-        needs = f"{format_duration(self.bar.duration)} and {MIN_POINTS} samples"
-        return Trend(self.signal, Verdict.LEARNING, f"a verdict needs {needs}")
+
+# Most signals of most processes share these, which keeps a thousand monitors small.
+@lru_cache(maxsize=64)
+def _learning(signal: Signal, duration: float) -> Trend:
+    return Trend(signal, Verdict.LEARNING, reasons.learning(duration))
+
+
+@lru_cache(maxsize=64)
+def _no_growth(thresholds: Thresholds) -> RuleResult:
+    return enough_growth(0.0, thresholds)

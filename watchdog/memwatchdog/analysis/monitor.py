@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memwatchdog.analysis import changepoints, snapshot
+from memwatchdog.analysis import changepoints, reasons
 from memwatchdog.analysis.forecast import room
 from memwatchdog.analysis.track import Track
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample, Signal
-from memwatchdog.model.units import format_size
 from memwatchdog.model.verdict import (
     Alert,
     AlertKind,
     Assessment,
     ChangePoint,
+    Explanation,
     Limit,
     Trend,
     Verdict,
@@ -21,20 +21,32 @@ from memwatchdog.model.verdict import (
 
 _BY_BADNESS = list(Verdict)
 _MEMORY = Signal.MEMORY
+_SWAP_SHARE = 0.1
+"""Swap is mentioned where it could hold this share of the growth."""
 
 
 def rules_for_run(duration_s: float, base: DetectRules) -> DetectRules:
     """Return rules for a run of known length: a leak has time to show after a warm-up."""
-    return replace(base, min_duration_s=0.5 * duration_s)
+    return replace(base, min_duration_s=duration_s / 2)
 
 
 class Monitor:
     """Feed it one process's samples in order. Only differences between their times matter."""
 
-    __slots__ = ("_assessment", "_limits", "_rules", "_stale", "_swap", "_time", "_tracks")
+    __slots__ = (
+        "_assessment",
+        "_limits",
+        "_opaque_heap",
+        "_rules",
+        "_stale",
+        "_swap",
+        "_time",
+        "_tracks",
+    )
 
-    def __init__(self, rules: DetectRules) -> None:
+    def __init__(self, rules: DetectRules, *, opaque_heap: bool = False) -> None:
         self._rules = rules
+        self._opaque_heap = opaque_heap
         self._tracks: dict[Signal, Track] = {}
         self._limits: dict[Signal, Limit] = {}
         self._time = -float("inf")
@@ -74,16 +86,43 @@ class Monitor:
         """Whether a leak could have been found by now. Growth can be seen sooner."""
         return any(track.judge.has_seen_enough for track in self._tracks.values())
 
+    @property
+    def opaque_heap(self) -> bool:
+        """Whether a runtime's heap hides growth. If so, flat memory is never called bounded."""
+        return self._opaque_heap
+
+    @opaque_heap.setter
+    def opaque_heap(self, opaque: bool) -> None:
+        if opaque != self._opaque_heap:
+            self._opaque_heap = opaque
+            if track := self._tracks.get(_MEMORY):
+                track.set_opaque_heap(opaque)
+                self._stale = True
+
+    def confirm(self, signal: Signal, proof: str) -> bool:
+        """Confirm the signal's leak by proof from outside the series, which joins its reason.
+
+        Return False, and keep nothing, if the signal is not leaking.
+        """
+        track = self._tracks.get(signal)
+        if not track or not track.judge.leak:
+            return False
+        track.confirm(proof, self._time)
+        self._stale = True
+        return True
+
+    def explain(self, signal: Signal = Signal.MEMORY) -> Explanation | None:
+        """Return what each rule measures now. This costs as much as hundreds of samples."""
+        track = self._tracks.get(signal)
+        return track.judge.explain() if track else None
+
     def change_points(self, signal: Signal = Signal.MEMORY) -> tuple[ChangePoint, ...]:
         """Return the steps and bends in the signal's floor. Older ones are placed less exactly."""
         track = self._tracks.get(signal)
         if not track or not track.judge.floors.times:
             return ()
         judge = track.judge
-        pieces = changepoints.segment(judge.floors.since(0), judge.bar.growth / 4)
-        # Wide, old buckets have lower floors than new ones, by up to the height of the noise.
-        tolerance = max(judge.bar.growth, judge.floors.usual_dip() / 2)
-        found = changepoints.changes(pieces, tolerance, 3 * judge.floors.width)
+        found = changepoints.change_points(judge.floors, judge.thresholds.growth)
         return tuple(replace(change, time=judge.origin + change.time) for change in found)
 
     def set_limits(self, limits: Sequence[Limit]) -> None:
@@ -91,7 +130,7 @@ class Monitor:
         self._limits = {limit.signal: limit for limit in sorted(limits, key=room, reverse=True)}
         for signal, track in self._tracks.items():
             before = track.forecast
-            track.set_limit(self._limits.get(signal))
+            track.set_limit(self._limits.get(signal), self._time)
             self._stale |= track.forecast is not before
 
     def retune(self, rules: DetectRules) -> None:
@@ -102,25 +141,39 @@ class Monitor:
                 track.retune(rules)
 
     def snapshot(self) -> bytes:
+        from memwatchdog.analysis import snapshot  # Only those who need it pay for pydantic.
+
+        signals = list(map(snapshot.SavedSignal.of, self._tracks.values()))
         limits = list(self._limits.values())
         return snapshot.dump(
-            snapshot.State(self._rules, self._time, self._swap, limits, self._tracks)
+            snapshot.Snapshot(
+                self._rules, self._time, self._swap, limits, signals, self._opaque_heap
+            )
         )
 
     @classmethod
     def restore(cls, rules: DetectRules, data: bytes) -> "Monitor":
         """Return the monitor that wrote `data`. Raise ValueError if that cannot be read."""
-        state = snapshot.load(data)
-        monitor = cls(state.rules)
-        monitor._time, monitor._swap, monitor._tracks = state.time, state.swap, state.tracks
-        monitor._limits = {limit.signal: limit for limit in state.limits}
+        from memwatchdog.analysis import snapshot
+
+        saved = snapshot.load(data)
+        monitor = cls(saved.rules, opaque_heap=saved.opaque_heap)
+        monitor._time, monitor._swap = saved.time, saved.swap
+        monitor._limits = {limit.signal: limit for limit in saved.limits}
+        for each in saved.signals:
+            track = each.restore(saved.rules)
+            signal = track.judge.signal
+            track.limit = monitor._limits.get(signal)
+            track.judge.opaque_heap = saved.opaque_heap and signal is _MEMORY
+            monitor._tracks[signal] = track
         monitor._stale = True
         monitor.retune(rules)
         return monitor
 
     def _start(self, signal: Signal, time: float, value: float) -> Track:
         self._tracks[signal] = track = Track(signal, self._rules, time, value)
-        track.set_limit(self._limits.get(signal))
+        track.set_limit(self._limits.get(signal), time)
+        track.set_opaque_heap(self._opaque_heap and signal is _MEMORY)
         self._stale = True
         return track
 
@@ -130,9 +183,8 @@ class Monitor:
 
     def _trend(self, track: Track) -> Trend:
         trend = track.trend
-        if trend.signal is _MEMORY and trend.growth and self._swap > trend.growth / 10:
-            hidden = f"{format_size(self._swap)} is in swap, where RSS does not show it"
-            return replace(trend, reason=f"{trend.reason}; {hidden}")
+        if trend.signal is _MEMORY and trend.growth and self._swap > trend.growth * _SWAP_SHARE:
+            return replace(trend, reason=reasons.in_swap(trend.reason, self._swap))
         return trend
 
     def _assess(self) -> Assessment:

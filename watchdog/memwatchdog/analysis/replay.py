@@ -2,11 +2,33 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample
-from memwatchdog.model.verdict import Alert, AlertKind, Assessment, ChangePoint, Limit
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.verdict import (
+    Alert,
+    AlertKind,
+    Assessment,
+    ChangePoint,
+    Explanation,
+    Limit,
+    Trend,
+    Verdict,
+)
+
+_EXPLAIN_EVERY = 1 / 6
+"""In multiples of `min_duration`: how often the rules are asked how near a leak they are."""
+_EXPLAIN_EVERY_AGE = 1 / 50
+"""Or this share of the recording so far, which keeps a long one quick."""
+
+
+class Decision(NamedTuple):
+    at: float
+    signal: Signal
+    explanation: Explanation
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +42,14 @@ class Replayed:
     change_points: tuple[ChangePoint, ...]
     judged: bool
     """Whether there was enough data for a leak to have been found."""
+    confirmations: tuple[Trend, ...] = ()
+    """The trend of each leak at the moment when it was confirmed."""
+    raised: tuple[Decision, ...] = ()
+    """If asked for: what the rules measured at each alert."""
+    held_back: tuple[Decision, ...] = ()
+    """If asked for: for each signal that raised none, the moment when it came closest."""
+    unconfirmed: tuple[Decision, ...] = ()
+    """If asked for: the second stage's rules at the end, for each leak that still waits."""
 
     def cleared(self, leak: Alert) -> Alert | None:
         """Return the alert that ended this one."""
@@ -27,34 +57,108 @@ class Replayed:
         ends = (alert for alert in later if alert.kind is AlertKind.CLEARED)
         return next((end for end in ends if end.trend.signal is leak.trend.signal), None)
 
+    def confirmed_at(self, alert: Alert) -> float | None:
+        """Return when the leak that this alert raised, or that it warned about, was confirmed."""
+        if alert.kind is not AlertKind.LEAK:
+            return alert.trend.confirmed_at
+        end = self.cleared(alert)
+        for trend in self.confirmations:
+            at = trend.confirmed_at
+            # The detector rounds its times to the millisecond.
+            if at is not None and trend.signal is alert.trend.signal and at > alert.at - 0.001:
+                return max(at, alert.at) if not end or at <= end.at else None
+        return None
+
 
 class _SeriesReplay:
-    __slots__ = ("alerts", "end", "monitor", "samples", "start")
-
-    def __init__(self, rules: DetectRules, limits: Sequence[Limit], start: float) -> None:
-        self.monitor = Monitor(rules)
+    def __init__(
+        self, rules: DetectRules, limits: Sequence[Limit], start: float, explain: bool
+    ) -> None:
+        self.monitor, self.duration = Monitor(rules), rules.min_duration_s
         self.monitor.set_limits(limits)
-        self.alerts: list[Alert] = []
         self.samples, self.start, self.end = 0, start, start
+        self.alerts: list[Alert] = []
+        self.waiting: set[Signal] = set()
+        """The signals whose leak is open and not yet confirmed."""
+        self.confirmations: list[Trend] = []
+        self.explain, self.explain_at = explain, start + self.duration
+        self.raised: list[Decision] = []
+        self.closest: dict[Signal, Decision] = {}
+
+    def observe(self, sample: Sample) -> None:
+        self.samples += 1
+        if sample.time > self.end:
+            self.end = sample.time
+        for alert in self.monitor.observe(sample):
+            self.alerts.append(alert)
+            if alert.kind is AlertKind.LEAK:
+                self.waiting.add(alert.trend.signal)
+                if self.explain:
+                    self.raised += self._decisions([alert.trend.signal])
+        if self.waiting:
+            self._note_confirmations()
+        if self.explain and self.end >= self.explain_at:
+            self._note_closest()
+
+    def _note_confirmations(self) -> None:
+        for signal in list(self.waiting):
+            trend = self.monitor.assessment.trends[signal]
+            if trend.confirmed:
+                self.confirmations.append(trend)
+            if trend.confirmed or trend.verdict is not Verdict.LEAKING:
+                self.waiting.remove(signal)
+
+    def _note_closest(self) -> None:
+        age = self.end - self.start
+        self.explain_at = self.end + max(self.duration * _EXPLAIN_EVERY, age * _EXPLAIN_EVERY_AGE)
+        alerted = {decision.signal for decision in self.raised}
+        for decision in self._decisions(
+            s for s in self.monitor.assessment.trends if s not in alerted
+        ):
+            results, best = decision.explanation.results, self.closest.get(decision.signal)
+            # A long window is searched only now and then, and may pass before its turn has come.
+            if not best or (
+                not results[-1].passed and len(results) >= len(best.explanation.results)
+            ):
+                self.closest[decision.signal] = decision
+
+    def _decisions(self, signals: Iterable[Signal]) -> list[Decision]:
+        explained = ((signal, self.monitor.explain(signal)) for signal in signals)
+        return [Decision(self.end, signal, found) for signal, found in explained if found]
 
     def result(self, name: str) -> Replayed:
         monitor = self.monitor
-        findings = monitor.assessment, tuple(self.alerts), monitor.change_points()
+        if self.explain:
+            self._note_closest()
+        alerted = {decision.signal for decision in self.raised}
+        waiting = [signal for signal in Signal if signal in self.waiting and self.explain]
         return Replayed(
-            name, self.samples, self.start, self.end, *findings, monitor.has_seen_enough
+            name,
+            self.samples,
+            self.start,
+            self.end,
+            monitor.assessment,
+            tuple(self.alerts),
+            monitor.change_points(),
+            monitor.has_seen_enough,
+            tuple(self.confirmations),
+            tuple(self.raised),
+            tuple(each for signal, each in self.closest.items() if signal not in alerted),
+            tuple(self._decisions(waiting)),
         )
 
 
 def replay(
-    rows: Iterable[tuple[str, Sample]], rules: DetectRules, limits: Sequence[Limit] = ()
+    rows: Iterable[tuple[str, Sample]],
+    rules: DetectRules,
+    limits: Sequence[Limit] = (),
+    *,
+    explain: bool = False,
 ) -> list[Replayed]:
     """Return a result for each name among the rows, in order of first appearance."""
     runs: dict[str, _SeriesReplay] = {}
     for name, sample in rows:
-        run = runs.get(name) or runs.setdefault(name, _SeriesReplay(rules, limits, sample.time))
-        run.samples += 1
-        if sample.time > run.end:
-            run.end = sample.time
-        if alerts := run.monitor.observe(sample):
-            run.alerts += alerts
+        if name not in runs:
+            runs[name] = _SeriesReplay(rules, limits, sample.time, explain)
+        runs[name].observe(sample)
     return [run.result(name) for name, run in runs.items()]

@@ -1,115 +1,123 @@
-"""A monitor's state as bytes: a version, then a compressed line of JSON and the raw buckets."""
+"""A monitor's state as bytes: a version, then compressed JSON with named fields."""
 
-import io
-import json
 import zlib
-from dataclasses import fields
-from typing import Any, NamedTuple
+from array import array
+from dataclasses import dataclass, fields
+from typing import ClassVar
 
+from pydantic import ConfigDict, TypeAdapter
+
+from memwatchdog.analysis import snapshot_v1
 from memwatchdog.analysis.forecast import Climb
-from memwatchdog.analysis.leak import Bound, Leak
+from memwatchdog.analysis.leak import EndedLeak, Leak
 from memwatchdog.analysis.track import Track
 from memwatchdog.model.rules import DetectRules
-from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import MIB
-from memwatchdog.model.verdict import Forecast, Limit, Trend, Verdict
+from memwatchdog.model.verdict import Forecast, Limit, Trend
 
-_VERSION = b"mwd1"
-_TRACK_NUMBERS = ("opened", "closes_at", "low", "high", "rung", "last", "fell")
+_VERSION = b"mwd2"
+_MAX_BYTES = MIB
 
 
-class State(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SavedFloors:
+    grain: float
+    stride: float
+    trough_at: float
+    times: list[float]
+    lows: list[float]
+    highs: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class SavedJudge:
+    origin: float
+    rounds: int
+    moved_at: float
+    trend: Trend
+    leak: Leak | None
+    ended: EndedLeak | None
+
+
+@dataclass(frozen=True, slots=True)
+class SavedTrack:
+    opened: float
+    closes_at: float
+    low: float
+    high: float
+    next_high: float
+    last: float
+    fell: float
+    trend: Trend
+    climb: Climb | None
+    forecast: Forecast | None
+    near_until: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class SavedSignal:
+    """Each part's fields are the attributes of the same name on the object that it saves."""
+
+    floors: SavedFloors
+    judge: SavedJudge
+    track: SavedTrack
+
+    @classmethod
+    def of(cls, track: Track) -> "SavedSignal":
+        floors = track.judge.floors
+        rows = floors.times.tolist(), floors.lows.tolist(), floors.highs.tolist()
+        return cls(
+            SavedFloors(floors.grain, floors.stride, floors.trough_at, *rows),
+            SavedJudge(**{f.name: getattr(track.judge, f.name) for f in fields(SavedJudge)}),
+            SavedTrack(**{f.name: getattr(track, f.name) for f in fields(SavedTrack)}),
+        )
+
+    def restore(self, rules: DetectRules) -> Track:
+        track = Track(self.judge.trend.signal, rules, 0.0, 0.0)
+        floors = track.judge.floors
+        for saved, live in ((self.floors, floors), (self.judge, track.judge), (self.track, track)):
+            for field in fields(saved):
+                value, present = getattr(saved, field.name), getattr(live, field.name)
+                if isinstance(present, array):
+                    value = array(present.typecode, value)
+                setattr(live, field.name, value)
+        if not len(floors.times) == len(floors.lows) == len(floors.highs):
+            raise ValueError("the snapshot is damaged: buckets are missing")
+        if track.trend == track.judge.trend:
+            track.trend = track.judge.trend
+        return track
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(ser_json_inf_nan="constants")
+
     rules: DetectRules
     time: float
     swap: int
     limits: list[Limit]
-    tracks: dict[Signal, Track]
+    signals: list[SavedSignal]
+    opaque_heap: bool = False
 
 
-def dump(state: State) -> bytes:
-    tracks = [_describe(track) for track in state.tracks.values()]
-    head = json.dumps([*state[:-1], tracks], default=_values, separators=(",", ":"))
-    floors = [track.judge.floors for track in state.tracks.values()]
-    rows = [row.tobytes() for each in floors for row in (each.times, each.lows, each.highs)]
-    return _VERSION + zlib.compress(b"".join([head.encode(), b"\n", *rows]), 1)
+_ADAPTER = TypeAdapter(Snapshot)
 
 
-def load(data: bytes) -> State:
-    if not data.startswith(_VERSION):
+def dump(snapshot: Snapshot) -> bytes:
+    return _VERSION + zlib.compress(_ADAPTER.dump_json(snapshot, warnings=False), 1)
+
+
+def load(data: bytes) -> Snapshot:
+    version, packed = data[: len(_VERSION)], data[len(_VERSION) :]
+    if version not in (_VERSION, snapshot_v1.VERSION):
         raise ValueError("the snapshot is of another version")
     try:
         inflater = zlib.decompressobj()
-        body = io.BytesIO(inflater.decompress(data[len(_VERSION) :], MIB))
+        body = inflater.decompress(packed, _MAX_BYTES)
         if not inflater.eof:
             raise ValueError("it is cut short")
-        settings, time, swap, ceilings, described = json.loads(body.readline())
-        rules, limits = DetectRules(*settings), [_limit(*each) for each in ceilings]
-        tracks = {
-            track.judge.signal: track for track in (_track(rules, e, body) for e in described)
-        }
-        for limit in limits:
-            if limit.signal in tracks:
-                tracks[limit.signal].limit = limit
-        return State(rules, float(time), int(swap), limits, tracks)
-    except (
-        zlib.error,
-        ValueError,
-        TypeError,
-        LookupError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+        if version == snapshot_v1.VERSION:
+            return _ADAPTER.validate_python(snapshot_v1.with_names(body))
+        return _ADAPTER.validate_json(body)
+    except (zlib.error, ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise ValueError(f"the snapshot is damaged: {error}") from None
-
-
-def _values(instance: Any) -> list[object]:
-    return [getattr(instance, field.name) for field in fields(instance)]
-
-
-def _describe(track: Track) -> dict[str, object]:
-    judge = track.judge
-    return {
-        "numbers": [getattr(track, name) for name in _TRACK_NUMBERS],
-        "judge": [judge.origin, judge.rounds, judge.moved_at],
-        "floors": [judge.floors.grain, judge.floors.stride, judge.floors.trough_at],
-        "buckets": len(judge.floors.times),
-        "trend": judge.trend,
-        "shown": None if track.trend is judge.trend else track.trend,
-        "leak": judge.leak,
-        "bound": judge.bound,
-        "climb": track.climb,
-        "forecast": track.forecast,
-        "near_until": track.near_until,
-    }
-
-
-def _track(rules: DetectRules, saved: dict[str, Any], body: io.BytesIO) -> Track:
-    trend = _trend(*saved["trend"])
-    track = Track(trend.signal, rules, 0.0, 0.0)
-    judge, floors = track.judge, track.judge.floors
-    for name, number in zip(_TRACK_NUMBERS, saved["numbers"], strict=True):
-        setattr(track, name, float(number))
-    judge.origin, judge.rounds, judge.moved_at = saved["judge"]
-    floors.grain, floors.stride, floors.trough_at = saved["floors"]
-    for row in (floors.times, floors.lows, floors.highs):
-        row.frombytes(body.read(row.itemsize * saved["buckets"]))
-        if len(row) != saved["buckets"]:
-            raise ValueError("buckets are missing")
-    judge.trend = trend
-    judge.leak = Leak(*saved["leak"]) if saved["leak"] else None
-    judge.bound = Bound(*saved["bound"]) if saved["bound"] else None
-    track.trend = _trend(*saved["shown"]) if saved["shown"] else trend
-    track.climb = Climb(*saved["climb"]) if saved["climb"] else None
-    if saved["forecast"]:
-        limit, *seconds = saved["forecast"]
-        track.forecast = Forecast(_limit(*limit), *seconds)
-    track.near_until = saved["near_until"]
-    return track
-
-
-def _limit(signal: str, *rest: Any) -> Limit:
-    return Limit(Signal(signal), *rest)
-
-
-def _trend(signal: str, verdict: str, reason: str, slope: Any, spread: Any, *rest: Any) -> Trend:
-    return Trend(Signal(signal), Verdict(verdict), reason, slope, spread and tuple(spread), *rest)

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 from operator import mul
+from statistics import fmean, median
 
-from memwatchdog.analysis.floors import Points
+from memwatchdog.analysis.points import Points
 
-
-def median(values: Sequence[float]) -> float:
-    ordered, middle = sorted(values), len(values) // 2
-    return (ordered[middle] + ordered[~middle]) / 2
+_MAX_AUTOCORRELATION = 0.98
+"""At 1 the standard error would be infinite."""
 
 
 def rates(points: Points) -> list[float]:
@@ -38,17 +37,17 @@ def least_squares(points: Points) -> tuple[float, float, list[float]]:
 
 
 def slope_in_noise(points: Points) -> tuple[float, float, float]:
-    """Return the slope, its standard error, and how alike neighbouring residuals are.
+    """Return the slope, its standard error, and the autocorrelation of the residuals.
 
     Neighbours that move together count as fewer, which widens the error.
     """
     slope, error, residuals = least_squares(points)
     if not error:
         return slope, 0.0, 0.0
-    alike = sum(map(mul, residuals, residuals[1:])) / sum(map(mul, residuals, residuals))
+    seen = sum(map(mul, residuals, residuals[1:])) / sum(map(mul, residuals, residuals))
     # Kendall's correction: a short run that has had its trend removed looks less correlated.
-    alike = min(max(alike + (2 + 4 * alike) / len(residuals), 0), 0.98)
-    return slope, error * math.sqrt((1 + alike) / (1 - alike)), alike
+    autocorrelation = min(max(seen + (2 + 4 * seen) / len(residuals), 0), _MAX_AUTOCORRELATION)
+    return slope, error * math.sqrt((1 + autocorrelation) / (1 - autocorrelation)), autocorrelation
 
 
 def student_95(freedom: int) -> float:
@@ -58,6 +57,7 @@ def student_95(freedom: int) -> float:
 
 def margin_of_mean(values: Sequence[float]) -> float:
     """Return the half-width of the 95% interval of the mean of two or more values."""
-    count, mean = len(values), sum(values) / len(values)
-    variance = sum((value - mean) ** 2 for value in values) / (count - 1)
-    return student_95(count - 1) * math.sqrt(variance / count)
+    # statistics.stdev is exact, through fractions, and takes @@ times as long for a dozen values.
+    mean, freedom = fmean(values), len(values) - 1
+    variance = sum((value - mean) ** 2 for value in values) / freedom
+    return student_95(freedom) * math.sqrt(variance / len(values))

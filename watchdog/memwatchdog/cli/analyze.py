@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True))
 @config_option
 @series_options
+@click.option("--explain", is_flag=True, help="Show which rule raised each alert or held it back.")
 @json_option
-def command(file: Path, config_file: Path | None, as_json: bool, **options: Any) -> None:
+def command(
+    file: Path, config_file: Path | None, explain: bool, as_json: bool, **options: Any
+) -> None:
     """Replay a recorded series through the daemon's detector.
 
     FILE is a CSV file with a time and a memory column, Grafana's export, the JSON of a Prometheus
@@ -39,14 +42,14 @@ def command(file: Path, config_file: Path | None, as_json: bool, **options: Any)
     from memwatchdog.report import replays
 
     rows, source, rules, limits = open_recording(file, config_file, **options)
-    results = replay(rows, rules, limits)
+    results = replay(rows, rules, limits, explain=explain)
 
     for note in source.notes:
         click.echo(printable(note), err=True)
     if as_json:
-        print_json(replays.document(results, rules, source.notes))
+        print_json(replays.document(results, rules, source.notes, explain=explain))
     else:
-        replays.show(results)
+        replays.show(results, explain=explain)
     if any(result.alerts for result in results):
         sys.exit(1)
     if not any(result.judged for result in results):

@@ -30,7 +30,8 @@ def _refusal(status: HTTPStatus, text: str) -> Response:
     return Response([f"{text}\n".encode()], status=status)
 
 
-def _parse(connection: h11.Connection, head: bytes) -> h11.Request | None:
+def _parse(head: bytes) -> h11.Request | None:
+    connection = h11.Connection(h11.SERVER)
     # Each connection carries one request, as in HTTP/1.0. Reading it as that version
     # also admits a health check that was written by hand and sends no Host.
     connection.receive_data(head.replace(b" HTTP/1.1", b" HTTP/1.0", 1))
@@ -120,8 +121,7 @@ class Server:
             self._clients.pop(task, None)
 
     def _answer(self, head: bytes) -> list[bytes]:
-        connection = h11.Connection(h11.SERVER)
-        request = _parse(connection, head)
+        request = _parse(head)
         if len(head) > MAX_REQUEST_BYTES:
             response = _refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
         elif request:
@@ -141,7 +141,8 @@ class Server:
             headers.append(("Content-Encoding", "gzip"))
         headers.append(("Content-Length", str(sum(map(len, body)))))
         status = response.status
-        start = connection.send(
+        # A fresh connection can always send a response, whatever state a bad request left.
+        start = h11.Connection(h11.SERVER).send(
             h11.Response(status_code=status.value, reason=status.phrase, headers=headers)
         )
         return [start] if request and request.method == b"HEAD" else [start, *filter(None, body)]

@@ -3,7 +3,7 @@
 from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
-from memwatchdog.model.verdict import Forecast, Trend
+from memwatchdog.model.verdict import Forecast, RuleResult, Trend
 
 
 def describe_forecast(forecast: Forecast) -> str:
@@ -38,3 +38,17 @@ def headline(trend: Trend, growth: Growth | None, forecast: Forecast | None) -> 
     where = growth.describe() if growth and (growth.region or growth.new_mappings) else None
     when = describe_forecast(forecast) if forecast else None
     return "; ".join(filter(None, (describe_trend(trend), where, when)))
+
+
+def describe_rule(result: RuleResult, signal: Signal) -> str:
+    """Return "time spent growing: 12 min (at least 15 min)"."""
+
+    def shown(value: float) -> str:
+        if result.unit == "amount":
+            return signal.format_amount(value)
+        if result.unit == "seconds":
+            return format_duration(max(value, 0))
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+
+    bound = "at most" if result.is_upper_bound else "at least"
+    return f"{result.measure}: {shown(result.measured)} ({bound} {shown(result.threshold)})"

@@ -26,6 +26,24 @@ class RuleResult:
     threshold: float
     unit: Literal["amount", "seconds", "count", "ratio"]
     """An amount is in the signal's own unit."""
+    measure: str = ""
+    """What was measured, in words."""
+
+    @property
+    def is_upper_bound(self) -> bool:
+        """Whether the rule wants its measure to stay below the threshold."""
+        return self.measured != self.threshold and (self.measured < self.threshold) == self.passed
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """The rules' results for the window that is a leak, or else comes closest to being one."""
+
+    window_s: float
+    results: tuple[RuleResult, ...]
+    """In the order applied. The last one decided."""
+    confirmation: tuple[RuleResult, ...] = ()
+    """The second stage's rules, while a leak is open."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +64,7 @@ class Trend:
     cycle_s: float | None = None
     """The period of a sawtooth or a batch on top of the growth, where one is seen."""
     rule: RuleResult | None = None
-    """The rule that raised the alert, or that holds it back."""
+    """The rule that raised, confirmed or cleared the alert, or that holds it back."""
 
     @property
     def confirmed(self) -> bool:

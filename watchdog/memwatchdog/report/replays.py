@@ -1,7 +1,9 @@
 """What `analyze` prints, for people and as JSON."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 from rich.text import Text
 
@@ -11,16 +13,33 @@ from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_rate, format_size
-from memwatchdog.model.verdict import Alert, AlertKind, ChangePoint, Forecast, Trend, Verdict
-from memwatchdog.report import terminal
+from memwatchdog.model.verdict import (
+    Alert,
+    AlertKind,
+    Assessment,
+    ChangePoint,
+    Forecast,
+    Trend,
+    Verdict,
+)
+from memwatchdog.report import explanations, terminal
 
 _EARLIEST_DATE = 3e8
 """Smaller times count from the start of a recording, or from midnight."""
 
 
-def document(results: Sequence[Replayed], rules: DetectRules, notes: list[str]) -> object:
+_LAST = 0.001
+"""Puts a confirmation after an alert of the same moment."""
+
+
+def document(
+    results: Sequence[Replayed], rules: DetectRules, notes: list[str], *, explain: bool
+) -> object:
     return {
-        "series": [_series(result) for result in results],
+        "series": [
+            _series(result) | ({"explanation": explanations.documents(result)} if explain else {})
+            for result in results
+        ],
         "min_duration_seconds": rules.min_duration_s,
         "min_growth_bytes": rules.min_growth_bytes,
         "notes": notes,
@@ -37,10 +56,15 @@ def _series(result: Replayed) -> dict[str, object]:
         "start": result.start,
         "end": result.end,
         "verdict": assessment.verdict.value,
+        "confirmed": assessment.confirmed,
         "reason": assessment.worst and assessment.worst.reason,
         "slope_bytes_per_second": sized and sized.slope,
         "signals": {
-            signal.value: {"verdict": trend.verdict.value, **_trend(trend)}
+            signal.value: {
+                "verdict": trend.verdict.value,
+                "confirmed": trend.confirmed,
+                **_trend(trend),
+            }
             for signal, trend in trends.items()
         },
         "forecast": _forecast(assessment.forecasts.get(Signal.MEMORY)),
@@ -59,6 +83,8 @@ def _trend(trend: Trend) -> dict[str, object]:
         "growth": trend.growth,
         "slope_per_second": trend.slope,
         "slope_range": trend.slope_range,
+        "cycle_seconds": trend.cycle_s,
+        "rule": trend.rule and asdict(trend.rule),
     }
 
 
@@ -80,12 +106,13 @@ def _alert(result: Replayed, alert: Alert) -> dict[str, object]:
         "signal": alert.trend.signal.value,
         "at": alert.at,
         **_trend(alert.trend),
+        "confirmed_at": result.confirmed_at(alert),
         "cleared_at": end and end.at,
         "outcome": end and end.trend.reason,
     }
 
 
-def show(results: Sequence[Replayed]) -> None:
+def show(results: Sequence[Replayed], *, explain: bool) -> None:
     """With many series, a row for each, and the details only of those that raised an alert."""
     console = terminal.console()
     if len(results) > 1:
@@ -96,7 +123,7 @@ def show(results: Sequence[Replayed]) -> None:
                 printable(result.name),
                 f"{result.samples:,}",
                 format_duration(result.end - result.start),
-                terminal.verdict_text(result.assessment.verdict),
+                _verdict(result.assessment),
                 worst.signal.format_rate(worst.slope)
                 if worst and worst.onset is not None and worst.slope
                 else "",
@@ -104,8 +131,19 @@ def show(results: Sequence[Replayed]) -> None:
             )
         console.print(table)
     for result in results:
-        if len(results) == 1 or result.alerts:
+        if len(results) == 1 or result.alerts or explain:
             console.print(Text("\n" * (len(results) > 1)) + _details(result))
+        if explain:
+            console.print("\n  Rules:")
+            for line in explanations.lines(result, partial(_when, result)):
+                console.print(line, soft_wrap=True)
+
+
+def _verdict(assessment: Assessment) -> Text:
+    text = terminal.verdict_text(assessment.verdict)
+    if assessment.verdict is Verdict.LEAKING:
+        return text + Text(", confirmed" if assessment.confirmed else ", not confirmed")
+    return text
 
 
 def _details(result: Replayed) -> Text:
@@ -113,7 +151,7 @@ def _details(result: Replayed) -> Text:
     text = Text.assemble(
         (printable(result.name), "bold"),
         ": ",
-        terminal.verdict_text(assessment.verdict),
+        _verdict(assessment),
         f" ({result.samples:,} samples over {format_duration(result.end - result.start)})",
     )
     for signal, trend in assessment.trends.items():
@@ -127,6 +165,9 @@ def _details(result: Replayed) -> Text:
             text.append(f"\n  forecast: {describe_forecast(assessment.forecasts[signal])}")
     events = [(change.time, _describe_change(change)) for change in result.change_points]
     events += [(alert.at, _describe_alert(result, alert)) for alert in result.alerts]
+    for trend in result.confirmations:
+        if trend.confirmed_at is not None:
+            events.append((trend.confirmed_at + _LAST, f"CONFIRMED {trend.signal.value} leak"))
     text.append("\n" if events else "")
     for time, event in sorted(events):
         text.append(f"\n  {_when(result, time)}  ", "dim").append(event)

@@ -1,0 +1,72 @@
+"""The second stage: when a leak is certain enough, or urgent enough, to wake someone for."""
+
+from collections.abc import Sequence
+
+from memwatchdog.analysis import rate
+from memwatchdog.analysis.floors import Floors
+from memwatchdog.analysis.leak import Leak
+from memwatchdog.analysis.rules.results import at_least, at_most, ratio
+from memwatchdog.analysis.thresholds import Thresholds
+from memwatchdog.model.verdict import RuleResult
+
+
+class Course:
+    """How an open leak has gone since it took on its present pace."""
+
+    def __init__(self, leak: Leak, floors: Floors, thresholds: Thresholds) -> None:
+        self.leak, self.floors, self.thresholds = leak, floors, thresholds
+        troughs = rate.troughs_without_steps(floors, leak.steady_since, leak.block)
+        # Not segments here: in noise they fall back to one line, which would pass for steady.
+        self.thirds = troughs.gains(3) if troughs else [0.0, 0.0, 0.0]
+        """What it added in each third of that time, not counting a lone step."""
+
+    def evaluate(self) -> list[RuleResult]:
+        return [rule(self) for rule in RULES]
+
+
+def still_growing(course: Course) -> RuleResult:
+    leak = course.leak
+    idle = course.floors.end - leak.grew_at
+    return at_most("still_growing", "time since it last grew", idle, leak.block, "seconds")
+
+
+def held_its_pace(course: Course) -> RuleResult:
+    """A fill that has ended adds little in its last third, even with a step or some creep."""
+    *earlier, last = course.thirds
+    pace = ratio(last, sum(earlier) / len(earlier))
+    return at_least(
+        "held_its_pace", "last third's growth over the earlier", pace, Thresholds.CONFIRMING_PACE
+    )
+
+
+def not_slowing(course: Course) -> RuleResult:
+    return pace_by_thirds(course.thirds)
+
+
+def pace_by_thirds(thirds: Sequence[float]) -> RuleResult:
+    """Growth that slows from each third to the next is levelling off, however long it lasts."""
+    first, second, third = thirds
+    pace = max(ratio(second, first), ratio(third, second))
+    return at_least(
+        "not_slowing", "a third's growth over the one before", pace, Thresholds.LEVELLING
+    )
+
+
+def outlasted_a_fill(course: Course) -> RuleResult:
+    age = course.leak.grew_at - course.leak.steady_since
+    longest = Thresholds.LONGEST_FILL * course.thresholds.duration
+    return at_least("outlasted_a_fill", "time spent growing", age, longest, "seconds")
+
+
+RULES = (still_growing, held_its_pace, not_slowing, outlasted_a_fill)
+"""All of these confirm a leak. So does either of the two below."""
+
+
+def limit_too_near(leak: Leak, now: float, seconds: float, thresholds: Thresholds) -> RuleResult:
+    """`seconds` is the time that is left until the limit."""
+    wait = max(leak.steady_since + Thresholds.LONGEST_FILL * thresholds.duration - now, 0.0)
+    needed = wait + Thresholds.TIME_TO_ACT * thresholds.duration
+    return at_most("limit_too_near", "time to the limit", seconds, needed, "seconds")
+
+
+PROVEN = at_least("proven", "proofs from outside the series", 1, 1, "count")
