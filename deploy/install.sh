@@ -85,7 +85,7 @@ build_release() {
     add_packages || fail 3 "The packages could not be installed" \
         "Check the network and the disk, or run \`install.sh bundle\` on another machine"
     rm -f "$release/bin/memwatchdog"
-    printf '%s\n' "#!$release/bin/python -I" 'from memwatchdog.cli import main' 'main()' \
+    printf '%s\n' "#!$release/bin/python -I" 'from memwatchdog.__main__ import main' 'main()' \
         >"$release/bin/memwatchdog"
     chmod +x "$release/bin/memwatchdog"
     copy_files "$release"

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -7,9 +8,12 @@ from memwatchdog.evidence.allocators.glibc import census
 from memwatchdog.evidence.allocators.glibc.walk import Heap
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.memory import Memory
+from memwatchdog.model.units import MIB
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import heap_program, read_meter, start_case, system_library
-from tests.support.tools import memwatchdog, memwatchdog_json, wait_for
+from tests.support.dumps import measured_census
+from tests.support.specimens import SOURCES
+from tests.support.tools import memwatchdog, memwatchdog_json, need, wait_for
 
 LOST_CHUNK, LISTED_CHUNK = 208, 112
 
@@ -75,13 +79,70 @@ def test_objects_are_counted_by_class_and_library_though_stripped(start, count):
     assert found.libraries["libwidgets.so"].blocks >= 10
 
 
-def test_past_its_limit_the_census_counts_sizes_alone(start, count, monkeypatch):
-    monkeypatch.setattr(census, "MAX_LISTED_CHUNKS", 1000)
+def test_a_heap_too_large_to_search_is_still_counted(start, count, monkeypatch):
+    monkeypatch.setattr(census, "MAX_SEARCH_BYTES", 10_000)
     specimen = start(heap_program())
     in_use, _ = map(int, specimen.ask("lose 5000").split())
     found = count(specimen)
     assert (found.in_use_bytes, found.unreachable_bytes) == (in_use, None)
-    assert "only sizes" in found.notes[0]
+    assert "too large to search" in found.notes[0]
+
+
+def test_with_too_many_pointers_nothing_reachable_is_called_lost(start, count, monkeypatch):
+    monkeypatch.setattr(census, "MAX_SEARCH_BYTES", 300_000)
+    specimen = start(heap_program())
+    for command in ("list 20000", "lose 5000"):
+        specimen.ask(command)
+    found = count(specimen)
+    assert 0.4 * 5000 * LOST_CHUNK <= found.unreachable_bytes <= 5000 * LOST_CHUNK
+    assert found.size_classes[str(LISTED_CHUNK)].unreachable_bytes == 0
+    assert "Not all pointers" in found.notes[0]
+
+
+@pytest.mark.parametrize("heap", ["list 3000000", "table 5500000", "table 9000000"])
+def test_millions_of_chunks_are_counted_in_128_mib(start, tmp_path, heap):
+    specimen = start(heap_program())
+    in_use, _ = map(int, specimen.ask(heap).split())
+    found, peak_bytes = measured_census(specimen.pid, tmp_path)
+    assert found["in_use_bytes"] == in_use
+    assert found["unreachable_bytes"] == (None if "9" in heap else 0)
+    assert peak_bytes <= 128 * MIB
+
+
+def test_with_hugetlb_2_the_main_heap_is_in_pieces_and_arenas_are_smaller(start, count):
+    specimen = start(heap_program(), env=os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=2"})
+    for command in ("mixed 100000", "lose 5000"):
+        in_use, free = map(int, specimen.ask(command).split())
+    found = count(specimen)
+    assert found.in_use_bytes == pytest.approx(in_use, rel=0.001)
+    assert found.free_bytes == pytest.approx(free, rel=0.001)
+    # malloc adds 16 bytes to a block where the rest of a free chunk would be too small to keep.
+    assert 0.4 * 5000 * LOST_CHUNK <= found.unreachable_bytes <= 5000 * (LOST_CHUNK + 16)
+    assert (found.arenas, found.notes) == (3, ())
+
+
+@pytest.mark.parametrize("command", ["large 8", "newer 0"])
+def test_mapped_blocks_are_counted_if_aligned_and_as_glibc_2_43_writes_them(start, count, command):
+    specimen = start(heap_program())
+    in_use, _ = map(int, specimen.ask(command).split())
+    found = count(specimen)
+    assert (found.in_use_bytes, found.uncounted_bytes) == (in_use, 0)
+    assert found.mapped_bytes > 8 * MIB
+
+
+def test_a_census_that_does_not_add_up_says_so(start, tmp_path):
+    specimen = start(heap_program())
+    specimen.ask("hide 0")
+    dump = (specimen.pid, "--method", "heap", "--output", tmp_path)
+    assert memwatchdog_json("dump", *dump)["uncounted_bytes"] == pytest.approx(8 * MIB, rel=0.01)
+    assert "This census does not add up" in memwatchdog("dump", *dump).stdout
+
+
+def test_musl_is_named_and_not_counted(start, tmp_path):
+    subprocess.run([need("musl-gcc"), SOURCES / "dump/plain.c", "-o", tmp_path / "app"], check=True)
+    done = memwatchdog("dump", start(tmp_path / "app").pid, "--method=heap", "--output", tmp_path)
+    assert done.returncode == 3
+    assert "uses musl" in done.stderr
 
 
 def test_a_damaged_heap_is_reported_and_not_counted(start, tmp_path):

@@ -19,7 +19,14 @@ from memwatchdog.evidence.job import Job
 from memwatchdog.model.units import MIB
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.dumps import ask_gdb, is_free, subject_program
-from tests.support.tools import MEMWATCHDOG, memwatchdog, memwatchdog_json, need, unavailable
+from tests.support.tools import (
+    MEMWATCHDOG,
+    memwatchdog,
+    memwatchdog_json,
+    need,
+    unavailable,
+    wait_for,
+)
 
 KINDS = ("heap", "arena", "resident", "reserve", "protected", "shared", "data")
 
@@ -38,21 +45,39 @@ def resident_bytes(pid):
     return sum(mapping.rss_bytes for mapping in ProcFS().smaps(pid))
 
 
-@pytest.mark.parametrize("method", ["core", "gcore"])
+@pytest.mark.parametrize("method", ["core", "live-core", "gcore"])
 def test_gdb_finds_every_thread_and_marker_in_the_core(start, tmp_path, method):
     subject = start(subject_program(), 8, 16, 3)
     [path] = dump(subject.pid, tmp_path, "--method", method, "--no-compress")
     said = ask_gdb(path, "thread apply all bt", *(f"print in_{kind}" for kind in KINDS))
+    unreadable = ["protected"] if method == "live-core" else []
 
     assert list(tmp_path.iterdir()) == [tmp_path / f"core.{subject.pid}"] == [path]
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert len(re.findall(r"in wait_for_ever .*\n.* in worker ", said)) == 3
     assert " keep_time " in said
     assert " in main " in said
-    assert [kind for kind in KINDS if f"MARKER-{kind.upper()}" not in said] == []
+    assert [kind for kind in KINDS if f"MARKER-{kind.upper()}" not in said] == unreadable
     assert b"MARKER-SECRET" not in path.read_bytes()
     assert is_free(subject.pid)
     assert subject.ask("signals") == "0 0"
+
+
+def test_every_dump_works_when_the_main_thread_has_exited(start, tmp_path):
+    subject = start(subject_program(), 1, 0, 2)
+    subject.ask("leave")
+    wait_for(lambda: ProcFS().stat(subject.pid).state == "Z")
+
+    for method in ("core", "live-core", "gcore"):
+        [path] = dump(subject.pid, tmp_path, "--method", method, "--no-compress")
+        said = ask_gdb(path, "thread apply all bt", "print in_heap")
+        assert said.count(" in worker ") == 2, method
+        assert "MARKER-HEAP" in said
+    assert dump(subject.pid, tmp_path, "--method", "gdb")[2].read_text().count(" in worker ") == 2
+    assert memwatchdog_json("dump", subject.pid, "--method=heap", "-o", tmp_path)["arenas"] > 1
+    assert describe_environment(ProcFS(), ProcFS().key(subject.pid)).libc
+    assert is_free(subject.pid)
+    assert subject.ask() == "ok"
 
 
 def test_core_leaves_untouched_memory_alone_and_is_compressed(start, tmp_path):

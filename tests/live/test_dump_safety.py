@@ -11,15 +11,14 @@ import psutil
 import pytest
 
 from memwatchdog.capture.methods import core, gcore
-from memwatchdog.capture.methods import gdb as gdb_dump
-from memwatchdog.evidence.dump import threads
-from memwatchdog.evidence.job import Job, PauseTooLong
+from memwatchdog.evidence.dump import ptrace
 from memwatchdog.probe.pauses import markers
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.dumps import (
     STOPPING_METHODS,
     check_unharmed,
     is_free,
+    job_for,
     kill_a_capture,
     subject_program,
     thread_states,
@@ -52,10 +51,6 @@ def stuck_gdb(tmp_path_factory):
     return os.environ | {"PATH": f"{path.parent}:{os.environ['PATH']}"}
 
 
-def job_for(subject, folder, **options):
-    return Job(procfs=ProcFS(), key=ProcFS().key(subject.pid), folder=folder, **options)
-
-
 def is_stopped(subject):
     return thread_states(subject.pid) == {("T", 0)}
 
@@ -84,13 +79,12 @@ def test_a_process_that_gdb_left_stopped_is_resumed(subject, tmp_path, stuck_gdb
         wait_for(lambda: is_stopped(subject))
         [guardian] = psutil.Process(capture.pid).children()
         if victims == "all":  # As the kill of a cgroup does, which gives neither time to act.
-            guardian.suspend()
-            wait_for(lambda: guardian.status() == psutil.STATUS_STOPPED)
-        if victims != "guardian":
-            os.killpg(capture.pid, signal.SIGKILL)
-            capture.wait()
+            capture.send_signal(signal.SIGSTOP)
+            wait_for(lambda: is_stopped(capture))
         if victims != "capture":
             guardian.kill()
+        if victims != "guardian":
+            os.killpg(capture.pid, signal.SIGKILL)
     if victims == "all":
         assert is_stopped(subject)
         assert memwatchdog_json("resume", "--state-dir", tmp_path) == {"resumed": [subject.pid]}
@@ -118,32 +112,6 @@ def test_a_child_of_a_killed_gdb_is_ended_too(subject, tmp_path, stuck_gdb):
     wait_for(lambda: not Path(f"/proc/{int(pidfile.read_text())}/exe").exists(), 20)
 
 
-def test_a_real_gdb_that_freezes_while_attached_is_abandoned(start, tmp_path):
-    subject, frozen = start(subject_program(), 1, 0, 2), []
-
-    def freeze_gdb(stage, done):
-        if stage.startswith("Paused") and not frozen:
-            frozen.append(int(ProcFS().status(subject.pid)["TracerPid"]))
-            assert frozen[0]
-            os.kill(frozen[0], signal.SIGSTOP)
-
-    with pytest.raises(PauseTooLong, match="abandoned"):
-        gdb_dump.take(job_for(subject, tmp_path, max_pause_s=4, progress=freeze_gdb))
-    check_unharmed(subject, tmp_path)
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_core_lets_go_at_max_pause_even_while_its_writing_is_stuck(subject, tmp_path):
-    def stall(stage, done):
-        if stage.startswith("Paused"):
-            assert subject.ask() == "ok"  # No answer comes until it has been let go.
-
-    with pytest.raises(PauseTooLong, match="abandoned"):
-        core.take(job_for(subject, tmp_path, max_pause_s=0.3, progress=stall))
-    check_unharmed(subject, tmp_path)
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_a_pause_that_would_be_too_long_is_refused(subject, tmp_path):
     done = memwatchdog("dump", subject.pid, "--output", tmp_path, "--max-pause", "1ms")
     assert done.returncode == 3
@@ -160,17 +128,19 @@ def test_a_process_that_someone_else_stopped_stays_stopped(subject, tmp_path, me
     assert subject.ask() == "ok"
 
 
-def test_a_signal_that_meets_the_pause_is_not_lost(subject, tmp_path, monkeypatch):
-    ptrace, sent = threads._ptrace, []
+def test_a_signal_that_meets_the_pause_is_not_lost(subject, monkeypatch):
+    real, sent = ptrace._ptrace, []
 
     def signal_before_interrupting(request, tid, *rest):
-        if request == threads._INTERRUPT and tid == subject.pid:
+        if request == ptrace._INTERRUPT and tid == subject.pid:
             sent.append(os.kill(subject.pid, signal.SIGRTMIN))
             wait_for(lambda: ProcFS().stat(subject.pid).state == "t")
-        return ptrace(request, tid, *rest)
+        return real(request, tid, *rest)
 
-    monkeypatch.setattr(threads, "_ptrace", signal_before_interrupting)
-    core.take(job_for(subject, tmp_path, max_pause_s=60))
+    monkeypatch.setattr(ptrace, "_ptrace", signal_before_interrupting)
+    tracees = ptrace.Tracees(ProcFS(), subject.pid)
+    tracees.stop_all()
+    tracees.release()
     assert len(sent) == 1
     wait_for(lambda: subject.ask("signals") == "1 0", 10)
 

@@ -1,5 +1,6 @@
 """What the tests and benchmarks of dumps share: a subject, an incident, and killing a capture."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from memwatchdog.evidence.job import Job
 from memwatchdog.model.incident import Incident
 from memwatchdog.model.rules import CaptureMethod
 from memwatchdog.model.sample import Signal
@@ -19,11 +21,16 @@ from tests.support.specimens import build
 from tests.support.tools import MEMWATCHDOG, need, wait_for
 
 CHILD = (sys.executable, "-m", "memwatchdog.capture")
-STOPPING_METHODS = ("core", "gcore", "gdb")
+STOPPING_METHODS = ("core", "live-core", "gcore", "gdb")
 
 
 def subject_program():
     return build("dump/subject.c", "-g")
+
+
+def job_for(subject, folder, max_pause_s=60, **options):
+    key = ProcFS().key(subject.pid)
+    return Job(procfs=ProcFS(), key=key, folder=folder, max_pause_s=max_pause_s, **options)
 
 
 def ask_gdb(core, *commands):
@@ -97,3 +104,11 @@ def check_unharmed(subject, state_dir):
     assert subject.poll() is None
     assert is_free(subject.pid)
     assert subject.ask() == "ok"
+
+
+def measured_census(pid, folder):
+    """Return the command's census, and the most memory that the command had resident."""
+    # A child starts with its parent's peak, so the parent must be small.
+    command = [need("time"), "-f", "%M", MEMWATCHDOG, "dump", str(pid), "--method=heap", "--json"]
+    done = subprocess.run([*command, "-o", folder], capture_output=True, text=True, check=True)
+    return json.loads(done.stdout), int(done.stderr) * 1024

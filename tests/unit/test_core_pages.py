@@ -15,6 +15,7 @@ def selected(tmp_path, entries, backing="00:00 0", flags="rd wr", rss_kib=0, swa
         f"{start:08x}-{end:08x} rw-p 00000000 {backing}\nSize: {(end - start) // 1024} kB\n"
         f"Rss: {rss_kib} kB\nAnonymous: {rss_kib} kB\nSwap: {swap_kib} kB\nVmFlags: {flags}\n"
     )
+    (tmp_path / "1/stat").write_text("1 (app) S" + " 1" * 50)
     pagemap = b"".join(entry.to_bytes(8, "little") for entry in [0] * 16 + entries)
     (tmp_path / "1/pagemap").write_bytes(pagemap)
     [selection] = select_pages(ProcFS(tmp_path), 1)

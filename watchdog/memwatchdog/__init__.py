@@ -4,8 +4,8 @@ The Python API is the detector that the daemon runs: feed a `Monitor` one `Sampl
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # Importing `typing` would take a megabyte before `launch` can act.
 if TYPE_CHECKING:
     from memwatchdog.analysis.monitor import Monitor
     from memwatchdog.model.rules import DetectRules

@@ -4,6 +4,10 @@
  *   mixed N     N blocks of all sizes in each of three arenas, a third of them freed again
  *   lose N      N blocks of 200 bytes that nothing points to
  *   list N      N blocks of 104 bytes in a list
+ *   large N     N blocks of 1 MiB that nothing points to, every other one aligned to 64 KiB
+ *   table N     N small blocks, which one table points to
+ *   newer 0     a block of 8 MiB, with the size word that glibc 2.43 would give it
+ *   hide 0      takes away the right to read a block of 8 MiB
  *   churn 0     a thread that allocates and frees without rest
  *   rest 0      ends that thread
  *   damage 0    an overflow that wrecks a chunk header
@@ -13,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "sites.h"
@@ -60,6 +65,16 @@ static void run(const char *command, size_t count) {
         while (count--) USE(memset(malloc(200), 1, 200));
     } else if (!strcmp(command, "list")) {
         while (count--) list = memcpy(calloc(1, 104), &list, sizeof list);
+    } else if (!strcmp(command, "large")) {
+        while (count--) USE(memset(count % 2 ? memalign(65536, 1 << 20) : malloc(1 << 20), 1, 1 << 20));
+    } else if (!strcmp(command, "table")) {
+        void **table = tables[table_count++] = calloc(count, sizeof *table);
+        while (count--) table[count] = malloc(24);
+    } else if (!strcmp(command, "newer")) {
+        size_t *volatile block = malloc(8 << 20);
+        block[-1] = ((block[-1] + 16) & -4096) - 16 + 2;
+    } else if (!strcmp(command, "hide")) {
+        mprotect((void *)((size_t)malloc(8 << 20) & -getpagesize()), 8 << 20, PROT_NONE);
     } else if (!strcmp(command, "churn")) {
         pthread_create(&churner, NULL, churn, NULL);
     } else if (!strcmp(command, "rest")) {
@@ -79,7 +94,11 @@ int main(void) {
     puts("ready");
     while (scanf("%15s %zu", command, &count) == 2) {
         run(command, count);
+#ifndef BEFORE_GLIBC_2_33
         struct mallinfo2 info = mallinfo2();
-        printf("%zu %zu\n", info.uordblks + info.hblkhd, info.fordblks);
+#else
+        struct mallinfo info = mallinfo();
+#endif
+        printf("%zu %zu\n", (size_t)info.uordblks + info.hblkhd, (size_t)info.fordblks);
     }
 }

@@ -6,10 +6,17 @@
  *   shared   maps 256 MiB of shared memory and touches one page
  *   scatter  touches every other page of 64 MiB
  *   hide     marks the page of the resident marker MADV_DONTDUMP
+ *   far      touches a page 1,500 MiB further into the reservation
+ *   mappings makes 20,000 mappings of one page each
+ *   deny     installs a seccomp filter that kills for restart_syscall, in a sleeping thread
+ *   allow    does the same with a filter that kills only for reboot
+ *   leave    ends the main thread; another one answers from then on
  * With `busy`, one thread keeps two distant counters equal, and another starts threads and maps
  * and unmaps memory.
  */
 #define _GNU_SOURCE
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -17,13 +24,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #define MIB (1UL << 20)
 
 char *in_heap, *in_arena, *in_resident, *in_reserve, *in_secret, *in_protected, *in_shared;
-char *scattered, in_data[64] = "initial";
+char *in_far, *scattered, in_data[64] = "initial";
 volatile long *first_counter, *second_counter;
 static atomic_long longest_ns, beats, realtime_signals, continue_signals;
 static pthread_barrier_t started;
@@ -99,21 +108,59 @@ static void fill_memory(size_t resident, size_t reserved) {
     mprotect(in_protected = mark(map(MIB, MAP_PRIVATE), "protected"), MIB, PROT_NONE);
 }
 
+static void forbid(int call) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)) abort();
+}
+
+static void *sleep_under_filter(void *call) {
+    forbid((long)call);
+    puts("ok");
+    for (;;) sleep(1000);
+}
+
+static void *serve(void *unused);
+
 static void answer(const char *line) {
-    if (!strcmp(line, "pause\n")) {
+    pthread_t thread;
+    if (!strcmp(line, "leave\n")) {
+        pthread_create(&thread, 0, serve, 0);
+        puts("ok");
+        pthread_exit(0);
+    } else if (!strcmp(line, "deny\n") || !strcmp(line, "allow\n")) {
+        long call = *line == 'd' ? SYS_restart_syscall : SYS_reboot;
+        pthread_create(&thread, 0, sleep_under_filter, (void *)call);
+    } else if (!strcmp(line, "pause\n")) {
         for (long seen = beats; beats < seen + 2;) usleep(500);
         printf("%f\n", atomic_exchange(&longest_ns, 0) / 1e9);
     } else if (!strcmp(line, "signals\n")) {
         printf("%ld %ld\n", (long)realtime_signals, (long)continue_signals);
     } else {
         if (!strcmp(line, "shared\n")) *map(256 * MIB, MAP_SHARED) = 1;
+        if (!strcmp(line, "far\n")) in_far = mark(in_reserve + 1500 * MIB, "far");
         if (!strcmp(line, "hide\n")) madvise(in_resident, 1, MADV_DONTDUMP);
         if (!strcmp(line, "scatter\n")) {
             scattered = map(64 * MIB, MAP_PRIVATE);
             for (size_t at = 0; at < 64 * MIB; at += 2 * getpagesize()) scattered[at] = 7;
         }
+        if (!strcmp(line, "mappings\n")) {
+            char *pages = memset(map(20000UL * getpagesize(), MAP_PRIVATE), 1, 20000UL * getpagesize());
+            for (long i = 0; i < 20000; i += 2) mprotect(pages + i * getpagesize(), 1, PROT_READ);
+        }
         puts("ok");
     }
+}
+
+static void *serve(void *unused) {
+    for (char line[64]; fgets(line, sizeof line, stdin);) answer(line);
+    exit(unused != 0);
 }
 
 int main(int argc, char **argv) {
@@ -135,5 +182,5 @@ int main(int argc, char **argv) {
     }
     setvbuf(stdout, 0, _IOLBF, 0);
     puts("ready");
-    for (char line[64]; fgets(line, sizeof line, stdin);) answer(line);
+    serve(0);
 }

@@ -1,21 +1,22 @@
 """The daemon's capture child: `python -m memwatchdog.capture INCIDENT_DIR`."""
 
-import signal
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-from memwatchdog.capture.incident import complete
-from memwatchdog.model.errors import MemwatchdogError
-from memwatchdog.model.text import printable
+from memwatchdog.launch import prepare_capture
 
 
 def main(arguments: list[str]) -> int:
     if len(arguments) != 1:
         print("Usage: python -m memwatchdog.capture INCIDENT_DIR", file=sys.stderr)
         return 2
-    with suppress(OSError):  # When memory runs out, the kernel should take us, not the target.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    prepare_capture()
+    import signal
+    from pathlib import Path
+
+    from memwatchdog.capture.incident import complete
+    from memwatchdog.model.errors import MemwatchdogError
+    from memwatchdog.model.text import printable
+
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind and clean up.
     try:
         complete(Path(arguments[0]).absolute())

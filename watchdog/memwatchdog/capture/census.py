@@ -7,6 +7,7 @@ from pathlib import Path
 
 from memwatchdog.evidence.allocators.glibc.census import survey
 from memwatchdog.evidence.allocators.glibc.walk import Heap
+from memwatchdog.evidence.allocators.musl import Musl
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.census import Census
@@ -52,10 +53,16 @@ def _count(procfs: ProcFS, key: ProcessKey) -> Census:
     other = next((module.name for module in modules if _replaces_malloc(module)), None)
     if census and not other:
         return census
-    anonymous = int(procfs.status(key.pid).get("RssAnon", "0 kB").split()[0]) * KIB
+    anonymous = (
+        int(procfs.status(procfs.live_thread(key.pid)).get("RssAnon", "0 kB").split()[0]) * KIB
+    )
     if census and census.in_use_bytes + census.free_bytes > anonymous / 2:
         note = f"{other} has its own malloc, whose blocks are not counted."
         return replace(census, notes=(*census.notes, note))
+    if any(map(Musl.is_in, modules)):
+        raise CannotDo(
+            f"Process {key.pid} uses musl, and the census reads only glibc's heap", _OTHER_WAYS
+        )
     if other:
         raise CannotDo(
             f"Process {key.pid} allocates with {other}, and the census reads only glibc's heap",

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from memwatchdog.capture.methods import capture, load
+from memwatchdog.capture.methods import capture, dry_run, load
 from memwatchdog.capture.selftest import TrialResult, attempt, attempt_apart, own_child
 from memwatchdog.config import Settings
 from memwatchdog.evidence.environment import l4t_release, system_name
@@ -155,7 +155,7 @@ def _process(
     yield _check(section, "smaps", readable, needed=True)
     yield _check(section, "limit", _limit(procfs, key, target))
     for method in target.capture if target else CaptureMethod:
-        outcome = attempt_apart(partial(_dry_run, procfs, settings, key, method))
+        outcome = attempt_apart(partial(_foresee, procfs, settings, key, method))
         yield _check(section, method.value, outcome, bool(target))
 
 
@@ -169,13 +169,12 @@ def _limit(procfs: ProcFS, key: ProcessKey, target: Target | None) -> TrialResul
     return TrialResult(True, "The machine's memory")
 
 
-def _dry_run(
+def _foresee(
     procfs: ProcFS, settings: Settings, key: ProcessKey, method: CaptureMethod
 ) -> TrialResult:
     policy = settings.capture_policy
     job = Job(procfs=procfs, key=key, folder=settings.state_dir, max_pause_s=policy.max_pause_s)
-    module = load(method)
-    permission, estimate = module.check(job), module.estimate(job)
+    permission, estimate = dry_run(method, job)
     size = format_size(estimate.size_bytes)
     if estimate.size_bytes > policy.max_disk_bytes:
         quota = format_size(policy.max_disk_bytes)
@@ -185,9 +184,8 @@ def _dry_run(
     job.admit(estimate)
     if permission.detail:
         return _permitted(permission)
-    return TrialResult(
-        True, f"About {size}, with a pause of {format_duration(estimate.pause_seconds)}"
-    )
+    detail = f"About {size}, with a pause of {format_duration(estimate.pause_seconds)}"
+    return TrialResult(True, detail, permission.warning and permission.warning.rstrip("."))
 
 
 def _matching(procfs: ProcFS, target: Target) -> list[ProcessKey]:

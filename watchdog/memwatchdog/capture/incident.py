@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memwatchdog.analysis.attribution import top_mappings
+from memwatchdog.capture.guard import within_memory
 from memwatchdog.capture.methods import capture
 from memwatchdog.evidence.job import Job, Refused
 from memwatchdog.model.errors import MemwatchdogError, ProcessGone
@@ -20,10 +21,14 @@ from memwatchdog.model.rules import CaptureMethod
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import MIB
 from memwatchdog.model.verdict import AlertKind
+from memwatchdog.probe.headroom import Footprint
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.probe.smaps import parse_smaps
 from memwatchdog.store import incidents
 from memwatchdog.store.files import writing
+
+_PAGE_FOOTPRINT = Footprint(own_bytes=8 * MIB)
+"""For the page, and for the facts that it shows."""
 
 
 def complete(folder: Path) -> None:
@@ -32,12 +37,12 @@ def complete(folder: Path) -> None:
     job, methods = _job(procfs, folder, incident), remaining_methods(incident)
     if methods and incident.trigger is AlertKind.LIMIT_NEAR:  # The page can wait; this cannot.
         _record(folder, _run(methods.pop(0), job))
-    _attempt(lambda: _note_environment(job, incident))
-    _attempt(lambda: _note_mappings(folder, incident))
-    _attempt(lambda: _write_report(folder))
+    _attempt(job, lambda: _note_environment(job, incident))
+    _attempt(job, lambda: _note_mappings(folder, incident))
+    _attempt(job, lambda: _write_report(folder))
     for method in methods:
         _record(folder, _run(method, job))
-        _attempt(lambda: _write_report(folder))
+        _attempt(job, lambda: _write_report(folder))
 
 
 def remaining_methods(incident: Incident) -> list[CaptureMethod]:
@@ -63,11 +68,14 @@ def _job(procfs: ProcFS, folder: Path, incident: Incident) -> Job:
 
 def _run(method: CaptureMethod, job: Job) -> Artifact:
     try:
-        evidence = capture(method, job)
+        notes: list[str] = []
+        evidence = capture(method, replace(job, warn=notes.append))
+        notes += [str(evidence.death)] if evidence.death else []
+        detail = f"{evidence.detail}. {' '.join(notes)}" if notes else evidence.detail
         if evidence.blamed:
             incidents.update(job.folder, lambda now: replace(now, blamed=evidence.blamed))
         names = tuple(path.name for path in evidence.files)
-        return Artifact(method, "ok", names, evidence.pause_seconds, evidence.detail)
+        return Artifact(method, "ok", names, evidence.pause_seconds, detail)
     except Refused as error:
         return Artifact(method, "refused", detail=printable(str(error)))
     except (MemwatchdogError, OSError) as error:
@@ -81,10 +89,11 @@ def _record(folder: Path, artifact: Artifact) -> None:
     incidents.update(folder, lambda now: replace(now, artifacts=(*now.artifacts, artifact)))
 
 
-def _attempt(step: Callable[[], object]) -> None:
+def _attempt(job: Job, step: Callable[[], object]) -> None:
     """Run a step that the evidence does not depend on."""
     try:
-        step()
+        with within_memory(job, _PAGE_FOOTPRINT):
+            step()
     except (MemwatchdogError, OSError) as error:
         print(printable(str(error)), file=sys.stderr)
     except Exception:

@@ -8,7 +8,7 @@ import click
 from memwatchdog.cli.common import duration, json_option, print_json
 from memwatchdog.model.blame import Method
 from memwatchdog.model.errors import BadInput
-from memwatchdog.model.rules import CapturePolicy
+from memwatchdog.model.rules import CaptureMethod, CapturePolicy
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import HOUR
 
@@ -52,6 +52,8 @@ def command(
       memwatchdog blame 4242 --duration 2m --folded leak.folded
     """
     from memwatchdog.capture.blame import blame
+    from memwatchdog.capture.methods import admitted
+    from memwatchdog.evidence.job import Job
     from memwatchdog.probe.lookup import find_process
     from memwatchdog.probe.procfs import ProcFS
     from memwatchdog.report.blame import show_blame
@@ -61,7 +63,8 @@ def command(
     _check_usage(duration_s, folded, as_json)
     procfs = ProcFS()
     key = find_process(procfs, process)
-    with showing_stages() as progress:
+    job = Job(procfs=procfs, key=key, folder=Path(), max_pause_s=0)
+    with showing_stages() as progress, admitted(CaptureMethod.BLAME, job):
         found = blame(procfs, key, duration_s, progress, Method(method))
     if as_json:
         print_json(found.to_json())

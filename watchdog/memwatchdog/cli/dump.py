@@ -12,7 +12,7 @@ from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from memwatchdog.evidence.job import Job
+    from memwatchdog.evidence.job import Evidence, Job
 
 
 _METHODS = [method for method in CaptureMethod if method.dump_help]
@@ -58,7 +58,7 @@ Example:
 @click.option(
     "--compress/--no-compress",
     default=None,
-    help="Whether the method core is compressed with zstd, as it is by default.",
+    help="Whether core and live-core are compressed with zstd, as they are by default.",
 )
 @click.option("--dry-run", is_flag=True, help="Give the size and likely pause, and take nothing.")
 @json_option
@@ -77,8 +77,8 @@ def command(
 
     if output is None and not dry_run:
         raise BadInput("No folder is given for the files", "Add --output DIR, or --dry-run")
-    if compress and method != "core":
-        raise BadInput("Only the method core is compressed", "Leave out --compress")
+    if compress and method not in ("core", "live-core"):
+        raise BadInput("Only the methods core and live-core are compressed", "Leave out --compress")
     procfs = ProcFS()
     job = Job(
         procfs=procfs,
@@ -91,17 +91,26 @@ def command(
 
 
 def _dry_run(job: "Job", method: CaptureMethod, as_json: bool) -> None:
-    from memwatchdog.capture.methods import load
+    from memwatchdog.capture.methods import dry_run
 
-    module = load(method)
-    module.check(job)
-    estimate = module.estimate(job)
+    permission, estimate = dry_run(method, job)
+    footprint = job.footprint(estimate)
+    memory_bytes = footprint.own_bytes + footprint.faulted_bytes
+    if permission.warning:
+        _warn(permission.warning)
     if as_json:
-        print_json({**_subject(job, method), "files": [], "dry_run": True, **estimate._asdict()})
+        print_json(
+            _subject(job, method)
+            | {"files": [], "dry_run": True, "size_bytes": estimate.size_bytes}
+            | {"pause_seconds": estimate.pause_seconds, "memory_bytes": memory_bytes}
+            | {"warnings": [permission.warning] if permission.warning else []}
+        )
     else:
+        pause = f"pause process {job.pid} for roughly {format_duration(estimate.pause_seconds)}"
         click.echo(
-            f"The method {method.value} would write about {format_size(estimate.size_bytes)} and "
-            f"pause process {job.pid} for roughly {format_duration(estimate.pause_seconds)}. "
+            f"The method {method.value} would write about {format_size(estimate.size_bytes)}, "
+            f"use {format_size(memory_bytes)} of memory and "
+            f"{pause if estimate.pause_seconds else f'not pause process {job.pid}'}. "
             f"The disk has {format_size(job.room_bytes())} to spare."
         )
     job.admit(estimate)
@@ -111,25 +120,39 @@ def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
     from dataclasses import replace
 
     from memwatchdog.capture.methods import capture
-    from memwatchdog.report.census import show_census
     from memwatchdog.report.stages import showing_stages
-    from memwatchdog.report.terminal import console
+
+    warnings: list[str] = []
+
+    def warn(warning: str) -> None:
+        warnings.append(warning)
+        _warn(warning)
 
     job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with showing_stages() as progress:
-        evidence = capture(method, replace(job, progress=progress))
-    files = [str(path.absolute()) for path in evidence.files]
+        evidence = capture(method, replace(job, progress=progress, warn=warn))
     if as_json:
-        facts = {"files": files, "pause_seconds": evidence.pause_seconds, "detail": evidence.detail}
         print_json(
-            (evidence.census.to_json() if evidence.census else {}) | _subject(job, method) | facts
+            (evidence.census.to_json() if evidence.census else {})
+            | _subject(job, method)
+            | {"files": [str(path.absolute()) for path in evidence.files]}
+            | {"pause_seconds": evidence.pause_seconds, "detail": evidence.detail}
+            | {"warnings": warnings, "process_died": evidence.death is not None}
         )
-        return
+    else:
+        _show(job, evidence)
+    if evidence.death:
+        raise evidence.death
+
+
+def _show(job: "Job", evidence: "Evidence") -> None:
     if evidence.census:
+        from memwatchdog.report.census import show_census
+        from memwatchdog.report.terminal import console
+
         show_census(console(), evidence.census)
-        click.echo(
-            f"\nWrote {printable(str(evidence.files[0]))}; run this again to see what grows."
-        )
+        file = printable(str(evidence.files[0]))
+        click.echo(f"\nWrote {file}; run this again to see what grows.")
         return
     click.echo(f"Process {job.pid} was paused for {format_duration(evidence.pause_seconds)}.")
     click.echo(f"Wrote {evidence.detail}:")
@@ -137,6 +160,10 @@ def _take(job: "Job", method: CaptureMethod, as_json: bool) -> None:
         click.echo(f"  {printable(str(path))}")
     if evidence.core:
         click.echo(f"Open it with: {printable(_how_to_open(job, evidence.core))}")
+
+
+def _warn(warning: str) -> None:
+    click.echo(f"Warning: {warning}", err=True)
 
 
 def _subject(job: "Job", method: CaptureMethod) -> dict[str, object]:

@@ -24,7 +24,7 @@ _GLIBC_BANNER = re.compile(rb"GNU C Library \(([ -~]{1,80}?)\) \w+ release versi
 def describe_environment(procfs: ProcFS, key: ProcessKey) -> Environment:
     """Files are looked up under the process's own root, which in a container is not ours."""
     procfs.require(key)
-    root = Path(procfs.path(key.pid, "root"))
+    root = Path(procfs.path(procfs.live_thread(key.pid), "root"))
     try:
         modules = list(islice(Modules(procfs, Memory(key.pid)), MAX_OBJECTS))
     except ProcessGone:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,10 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.errors import CannotDo, ProcessGone
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.units import format_duration, format_size
+from memwatchdog.probe.headroom import MACHINE, Footprint, Headroom, MemoryLimits, is_in_memory
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store import retention
 from memwatchdog.store.files import PARTIAL_SUFFIX, opened_folder, publish
@@ -26,6 +28,8 @@ Progress = Callable[[str, float | None], None]
 """Told the stage, and the share of it that is done where that is known."""
 
 _WORKSPACE_PREFIX = ".memwatchdog-dump-"
+_TMPFS_SHARE = 0.5
+"""Of the spare memory. A file on tmpfs keeps its share after the capture has ended."""
 
 
 class Refused(CannotDo):
@@ -40,7 +44,8 @@ class PauseTooLong(Refused):
             f"and max_pause is {limit}"
             if likely_s is not None
             else f"The dump was abandoned, and process {pid} resumed, at the max_pause of {limit}",
-            "Raise max_pause, or use a method that pauses less: core, or heap for no pause at all",
+            "Raise max_pause, or use the method live-core, which pauses only for registers and "
+            "stacks, or heap, which does not pause",
         )
 
 
@@ -49,10 +54,41 @@ class NoRoom(Refused):
         super().__init__(f"The dump needs {format_size(needed_bytes)}, and {room}", remedy)
 
 
+class NoMemory(Refused):
+    def __init__(self, headroom: Headroom, footprint: Footprint | None = None) -> None:
+        """Without a footprint, memory ran short while the capture was under way."""
+        cause = f"The capture was abandoned before memory ran out: {headroom}"
+        if footprint:
+            cause = (
+                f"The capture needs {format_size(headroom.charge(footprint))} of memory and "
+                f"leaves {format_size(headroom.reserve_bytes)} in reserve, but {headroom}"
+            )
+        faulted = (
+            headroom.charge(Footprint(faulted_bytes=footprint.faulted_bytes)) if footprint else 0
+        )
+        if faulted > headroom.spare_bytes:
+            remedy = (
+                "Use the method core, which reads only pages that the process has touched, or "
+                "raise the limit"
+            )
+        elif not headroom.binds_us:
+            remedy = "Raise that limit"
+        elif headroom.name == MACHINE:
+            remedy = "Free some memory, or use the method core, which needs the least"
+        else:
+            remedy = (
+                "Run memwatchdog from outside that cgroup (on the host, or in another "
+                "container), or raise the limit"
+            )
+        super().__init__(cause, remedy)
+
+
 class Estimate(NamedTuple):
     size_bytes: int
     """Before compression."""
     pause_seconds: float
+    memory: Footprint
+    """Without the output, which takes memory only on tmpfs."""
 
 
 class Permission(NamedTuple):
@@ -63,6 +99,8 @@ class Permission(NamedTuple):
     remedy: str | None = None
     is_limited: bool = False
     """It would run, but give less than it can."""
+    warning: str | None = None
+    """A risk that the user must hear of before the capture."""
 
 
 class Evidence(NamedTuple):
@@ -73,6 +111,8 @@ class Evidence(NamedTuple):
     """The file for a debugger, if there is one."""
     census: "Census | None" = None
     blamed: "tuple[BlamedLibrary, ...]" = ()
+    death: CannotDo | None = None
+    """Set if the process did not outlive the capture."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,23 +129,53 @@ class Job:
     incident: "Incident | None" = None
     """The alert that the daemon is capturing for."""
     progress: Progress = lambda stage, done: None
+    warn: Callable[[str], None] = lambda warning: None
 
     @property
     def pid(self) -> int:
         return self.key.pid
 
+    @property
+    def thread(self) -> int:
+        """The id under which /proc shows the process's memory, even if its main thread exited."""
+        return self.procfs.live_thread(self.pid)
+
+    def memory_limits(self) -> MemoryLimits:
+        """Once the process has ended, only our own are left."""
+        try:
+            return MemoryLimits(self.procfs.root, self.thread)
+        except ProcessGone:
+            return MemoryLimits(self.procfs.root)
+
     def room_bytes(self) -> int:
         """Return how much may be written without deleting anything."""
-        free = retention.free_bytes(self.folder)
+        free = min(retention.free_bytes(self.folder), self._tmpfs_room_bytes())
         if self.quota_bytes is None:
             return free
         return max(min(free, self.quota_bytes - retention.used_bytes(self.folder.parent)), 0)
+
+    def _tmpfs_room_bytes(self) -> int:
+        if not is_in_memory(self.procfs.root, self.folder):
+            return sys.maxsize
+        return int(MemoryLimits(self.procfs.root).own_spare_bytes() * _TMPFS_SHARE)
+
+    def footprint(self, estimate: Estimate) -> Footprint:
+        output = estimate.size_bytes * is_in_memory(self.procfs.root, self.folder)
+        return estimate.memory._replace(own_bytes=estimate.memory.own_bytes + output)
+
+    def require_memory(self, footprint: Footprint) -> None:
+        if tight := self.memory_limits().too_tight_for(footprint):
+            raise NoMemory(tight, footprint)
 
     def admit(self, estimate: Estimate) -> None:
         """Refuse a dump that will not fit its limits; otherwise make room for it."""
         if estimate.pause_seconds > self.max_pause_s:
             raise PauseTooLong(self.pid, self.max_pause_s, estimate.pause_seconds)
         needed, quota = estimate.size_bytes, self.quota_bytes
+        self.require_memory(estimate.memory)
+        if needed > self._tmpfs_room_bytes():
+            raise self.no_room(needed)
+        self.require_memory(self.footprint(estimate))
         if quota is not None and retention.make_room(
             self.folder.parent, quota, needed, keep=self.folder
         ):
@@ -114,7 +184,13 @@ class Job:
             raise self.no_room(needed)
 
     def no_room(self, needed_bytes: int) -> NoRoom:
-        free = retention.free_bytes(self.folder)
+        free, in_memory = retention.free_bytes(self.folder), self._tmpfs_room_bytes()
+        if in_memory < min(needed_bytes, free):
+            room = (
+                f"{self.folder} is on tmpfs, where files take memory, of which only "
+                f"{format_size(in_memory)} can be spared"
+            )
+            return NoRoom(needed_bytes, room, "Choose a folder on a disk")
         if self.quota_bytes is not None and self.room_bytes() < free:
             room = f"that does not fit the max_disk of {format_size(self.quota_bytes)}"
             return NoRoom(needed_bytes, room, "Raise capture.max_disk")

@@ -5,7 +5,9 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 
+from memwatchdog.evidence.pagemap import Pagemap
 from memwatchdog.model.errors import CannotDo, ProcessGone
+from memwatchdog.probe.procfs import ProcFS
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MAX_IOVECS = 1024
@@ -25,6 +27,8 @@ class Memory:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        self.thread = pid
+        """The one that is read through: another, once the main thread is found to have exited."""
 
     def read(self, address: int, size: int) -> bytes:
         buffer = bytearray(max(size, 0))
@@ -61,20 +65,30 @@ class Memory:
         start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
         local = (ctypes.c_uint64 * 2)(start, len(buffer))
         remote = (ctypes.c_uint64 * len(vectors))(*vectors)
-        count: int = _readv(self.pid, local, 1, remote, len(vectors) // 2, 0)
+        thread = self.thread
+        count: int = _readv(thread, local, 1, remote, len(vectors) // 2, 0)
         if count >= 0:
             return count
         code = ctypes.get_errno()
         if code == errno.ESRCH:
-            raise ProcessGone(self.pid)
+            self._change_thread(thread)
+            return self._read(vectors, buffer)
         if code in (errno.EPERM, errno.EACCES, errno.ENOSYS):
             return self._read_file(vectors, memoryview(buffer))
         return 0
 
+    def _change_thread(self, failed: int) -> None:
+        if (thread := ProcFS().live_thread(self.pid)) == failed:
+            raise ProcessGone(self.pid)
+        self.thread = thread
+
+    def _open(self, name: str) -> int:
+        return os.open(f"/proc/{ProcFS().live_thread(self.pid)}/{name}", os.O_RDONLY)
+
     def _read_file(self, vectors: list[int], buffer: memoryview) -> int:
         """Some seccomp profiles forbid process_vm_readv, yet leave /proc/PID/mem."""
         try:
-            descriptor = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+            descriptor = self._open("mem")
         except (FileNotFoundError, ProcessLookupError):
             raise ProcessGone(self.pid) from None
         except PermissionError:
@@ -101,20 +115,15 @@ class Memory:
 
         Reading the rest would only make the kernel build page tables for zeros.
         """
-        import numpy as np
-
         try:
-            descriptor = os.open(f"/proc/{self.pid}/pagemap", os.O_RDONLY)
+            descriptor = self._open("pagemap")
         except OSError:
             yield start, end
             return
         try:
-            step, last = 65536, -(-end // PAGE_BYTES)
-            for page in range(start // PAGE_BYTES, last, step):
-                entries = os.pread(descriptor, 8 * min(step, last - page), 8 * page)
-                held = np.frombuffer(entries, np.uint64) >> np.uint64(62) != 0
-                edges = np.flatnonzero(np.diff(held, prepend=False, append=False))
-                for low, high in ((edges + page) * PAGE_BYTES).reshape(-1, 2).tolist():
-                    yield max(low, start), min(high, end)
+            for low, high in Pagemap(descriptor).runs(start & -PAGE_BYTES, -(-end & -PAGE_BYTES)):
+                yield max(low, start), min(high, end)
+        except ProcessLookupError:
+            raise ProcessGone(self.pid) from None
         finally:
             os.close(descriptor)

@@ -85,6 +85,8 @@ class Census:
     free_bytes: int
     unreachable_bytes: int | None
     """A lower bound. None where the heap is too large to search."""
+    uncounted_bytes: int | None = None
+    """How far malloc's own sums lie above the census: zero if it adds up, None if not checked."""
     size_classes: Breakdown = field(default_factory=dict)
     classes: Breakdown = field(default_factory=dict)
     """By the C++ class whose vtable a block starts with."""
@@ -101,8 +103,10 @@ class Census:
             f"{format_size(self.free_bytes)} free"
         )
         if self.unreachable_bytes:
-            return f"{text}, at least {format_size(self.unreachable_bytes)} unreachable"
-        return text if self.unreachable_bytes is None else f"{text}, none found unreachable"
+            text += f", at least {format_size(self.unreachable_bytes)} unreachable"
+        elif self.unreachable_bytes is not None:
+            text += ", none found unreachable"
+        return f"{text}; it does not add up" if self.uncounted_bytes else text
 
     def since(self, earlier: "Census") -> CensusGrowth:
         return CensusGrowth(

@@ -27,6 +27,11 @@ class CaptureMethod(str, Enum):
     BLAME = "blame", 6, None
     HEAP = "heap", 4, "A census of the heap. It does not stop the process."
     CORE = "core", 1, "A sparse core of the touched pages, for gdb, with a short pause."
+    LIVE_CORE = (
+        "live-core",
+        2,
+        "The same with the shortest pause; its heap is not from one instant.",
+    )
     GCORE = "gcore", 3, "gdb's own core, verified."
     GDB = "gdb", 5, "The bytes of the heap and arenas, all backtraces, the libraries."
 

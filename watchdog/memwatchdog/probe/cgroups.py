@@ -76,12 +76,14 @@ def _ancestry(name: str, root: str, mount: str, version: int) -> list[Cgroup]:
     return [Cgroup(root + path or "/", mount + path, version) for path in below[:_MAX_DEPTH]]
 
 
-def read_limit(cgroup: Cgroup) -> CgroupLimit | None:
+def read_limit(cgroup: Cgroup, v2_limit: str = "max") -> CgroupLimit | None:
+    """`v2_limit` may also be "high", past which the kernel throttles and does not kill."""
+
     def number(v1: str, v2: str) -> int | None:
         value = read_number(f"{cgroup.folder}/memory.{v1 if cgroup.version == 1 else v2}")
         return value if value is not None and value < _NO_LIMIT else None
 
-    capacity = number("limit_in_bytes", "max")
+    capacity = number("limit_in_bytes", v2_limit)
     if capacity is None or (used := number("usage_in_bytes", "current")) is None:
         return None
     stat = read_small(f"{cgroup.folder}/memory.stat")

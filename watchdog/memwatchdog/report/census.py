@@ -20,7 +20,7 @@ def show_census(console: Console, census: Census) -> None:
     if census.free_bytes > max(census.in_use_bytes, 16 * MIB):
         console.print(f"\nMost of the heap is free but kept by malloc. {FRAGMENTATION_REMEDY}.")
     for note in census.notes:
-        console.print(printable(note), style="dim")
+        console.print(f"\n{printable(note)}")
 
 
 def _show_tables(console: Console, source: Census | CensusGrowth, sign: str) -> None:

@@ -3,10 +3,13 @@
 from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.model.blame import Method
 from memwatchdog.model.incident import BlamedLibrary
-from memwatchdog.model.units import KIB
+from memwatchdog.model.units import KIB, MIB
+from memwatchdog.probe.headroom import Footprint
 from memwatchdog.store import findings, incidents
 
 _FILE_BYTES = 64 * KIB
+_OWN_BYTES = 40 * MIB
+"""The recorded events, the unwind tables and a census's buffers, for a small program."""
 
 
 def check(job: Job) -> Permission:
@@ -23,7 +26,8 @@ def check(job: Job) -> Permission:
 
 
 def estimate(job: Job) -> Estimate:
-    return Estimate(_FILE_BYTES, 0.0)
+    size = _FILE_BYTES if job.incident else 0  # The command writes only where it is told to.
+    return Estimate(size, 0.0, Footprint(_OWN_BYTES))
 
 
 def take(job: Job) -> Evidence:

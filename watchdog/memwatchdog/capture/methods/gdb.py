@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-from memwatchdog.evidence.dump.access import find_gdb, require_attachable
-from memwatchdog.evidence.dump.gdb import running_gdb
-from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
+from memwatchdog.evidence.dump import gdb_session
+from memwatchdog.evidence.job import Estimate, Evidence, Job
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.mapping import Mapping, Region
 from memwatchdog.model.regions import place
@@ -14,37 +13,37 @@ from memwatchdog.model.units import GIB, MIB, format_size
 
 _ATTACH_S = 0.1
 _BYTES_PER_SECOND = GIB
+_OWN_BYTES = 96 * MIB
+"""gdb with the symbols of a small program, and its guardian. Debug information can take more."""
 
 
-def check(job: Job) -> Permission:
-    find_gdb()
-    require_attachable(job.procfs, job.key, for_gdb=True)
-    return Permission()
+check = gdb_session.check
 
 
 def estimate(job: Job) -> Estimate:
-    size = _size(_heaps(job))
-    return Estimate(size + MIB, _ATTACH_S + size / _BYTES_PER_SECOND)
+    heaps = _heaps(job)
+    size, footprint = _size(heaps), gdb_session.gdb_footprint(heaps, _OWN_BYTES)
+    return Estimate(size + MIB, _ATTACH_S + size / _BYTES_PER_SECOND, footprint)
 
 
 def take(job: Job) -> Evidence:
     with job.workspace() as workspace:
         (workspace / "heap").touch()
         job.progress("Starting gdb", None)
-        with running_gdb(job, workspace) as gdb, gdb.attached():
+        with gdb_session.running_gdb(job, workspace) as gdb, gdb.attached():
             heaps = _heaps(job)  # Only now do they hold still.
-            size, written = _size(heaps), 0
+            size = _size(heaps)
             if size > job.room_bytes():
                 raise job.no_room(size)
+            stage = "Paused: gdb writes the heap"
+            follow = gdb_session.following_output(job, workspace, stage, size)
             for heap in heaps:
-                job.progress("Paused: gdb writes the heap", written / size)
-                gdb.ask(f"dump-range heap {heap.start:#x} {heap.end:#x}")
-                written += heap.size_bytes
+                gdb.ask(f"dump-range heap {heap.start:#x} {heap.end:#x}", follow)
             job.progress("Paused: backtraces", None)
             backtraces, libraries = gdb.ask("dump-backtraces"), gdb.ask("dump-libraries")
         if (workspace / "heap").stat().st_size != size:
             raise CannotDo("gdb's heap dump is incomplete", "Check that the disk has room")
-        root = job.procfs.path(job.pid, "root")
+        root = job.procfs.path(job.thread, "root")
         files = job.publish(
             {
                 "heap.{}.bin": workspace / "heap",

@@ -2,9 +2,12 @@
 
 from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.evidence.memory import Memory
-from memwatchdog.model.units import KIB
+from memwatchdog.model.units import KIB, MIB
+from memwatchdog.probe.headroom import Footprint
 
 _FILE_BYTES = 16 * KIB
+_OWN_BYTES = 32 * MIB
+"""Its libraries and buffers. The search for unreachable blocks makes do with what is spare."""
 
 
 def check(job: Job) -> Permission:
@@ -15,7 +18,8 @@ def check(job: Job) -> Permission:
 
 
 def estimate(job: Job) -> Estimate:
-    return Estimate(_FILE_BYTES, 0.0)
+    swapped = int(job.procfs.status(job.thread).get("VmSwap", "0 kB").split()[0]) * KIB
+    return Estimate(_FILE_BYTES, 0.0, Footprint(_OWN_BYTES, swapped_bytes=swapped))
 
 
 def take(job: Job) -> Evidence:

@@ -9,7 +9,7 @@ from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.text import printable
 from memwatchdog.probe.procfs import ProcFS
 
-_CAP_DAC_OVERRIDE, _CAP_KILL, _CAP_SYS_PTRACE = 1, 5, 19
+_CAP_DAC_OVERRIDE, _CAP_KILL, _CAP_SYS_PTRACE, CAP_SYS_ADMIN = 1, 5, 19, 21
 _HOW = "as root, with AmbientCapabilities= under systemd, or with capabilities.add in a pod"
 
 
@@ -30,16 +30,20 @@ def require_attachable(procfs: ProcFS, key: ProcessKey, *, for_gdb: bool = False
         raise CannotDo(f"Process {pid} is a kernel thread", "Give a process that has memory")
     if pid == os.getpid():
         raise CannotDo("memwatchdog cannot dump itself", "Give another process")
-    if error := _traced(procfs, pid):
+    if error := _traced(procfs, procfs.live_thread(pid)):
         raise error
     try:
         # Opening takes the same permission as attaching. gdb opens it for writing too.
-        os.close(os.open(procfs.path(pid, "mem"), os.O_RDWR if for_gdb else os.O_RDONLY))
+        os.close(
+            os.open(
+                procfs.path(procfs.live_thread(pid), "mem"), os.O_RDWR if for_gdb else os.O_RDONLY
+            )
+        )
     except PermissionError:
         raise why_denied(procfs, pid) from None
     except (FileNotFoundError, ProcessLookupError):
-        raise _memoryless(procfs, key) from None
-    if for_gdb and not _is_owner(procfs, pid) and not _has(procfs, _CAP_KILL):
+        raise ProcessGone(pid) from None
+    if for_gdb and not _is_owner(procfs, pid) and not has_capability(procfs, _CAP_KILL):
         raise CannotDo(
             f"Without CAP_KILL nothing could resume process {pid} if gdb died while attaching",
             f"Grant CAP_KILL ({_HOW}), or use the method core",
@@ -50,7 +54,7 @@ def why_denied(procfs: ProcFS, pid: int) -> CannotDo:
     """Return the likeliest reason for the kernel's refusal to let us trace `pid`."""
     if error := _traced(procfs, pid):
         return error
-    scope, privileged = yama_scope(procfs), _has(procfs, _CAP_SYS_PTRACE)
+    scope, privileged = yama_scope(procfs), has_capability(procfs, _CAP_SYS_PTRACE)
     if scope == 3:
         return CannotDo(
             "Yama forbids all attaching (kernel.yama.ptrace_scope is 3)",
@@ -71,7 +75,7 @@ def why_denied(procfs: ProcFS, pid: int) -> CannotDo:
             f"Process {pid} is not dumpable or holds capabilities, and CAP_SYS_PTRACE is missing",
             f"Grant CAP_SYS_PTRACE and CAP_DAC_OVERRIDE ({_HOW})",
         )
-    if not _has(procfs, _CAP_DAC_OVERRIDE):
+    if not has_capability(procfs, _CAP_DAC_OVERRIDE):
         return CannotDo(
             f"Without CAP_DAC_OVERRIDE the memory of process {pid} cannot be opened, "
             "and a core would be hollow",
@@ -103,16 +107,7 @@ def _traced(procfs: ProcFS, pid: int) -> CannotDo | None:
     )
 
 
-def _memoryless(procfs: ProcFS, key: ProcessKey) -> CannotDo:
-    if not procfs.is_running(key):
-        return ProcessGone(key.pid)
-    return CannotDo(
-        f"The main thread of process {key.pid} has exited, so its memory cannot be opened",
-        "If it is not exiting, attach gdb to one of its other threads",
-    )
-
-
-def _has(procfs: ProcFS, capability: int) -> bool:
+def has_capability(procfs: ProcFS, capability: int) -> bool:
     return bool(int(procfs.status(os.getpid()).get("CapEff", "0"), 16) >> capability & 1)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from memwatchdog.evidence.memory import PAGE_BYTES
+from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.mapping import Mapping
 
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -21,22 +22,31 @@ _STATUS_HEAD = struct.Struct("<32x4i64x")  # struct elf_prstatus up to pr_reg, o
 _PROCESS_INFO = struct.Struct("<bcbb4xQII4i16s80s")  # struct elf_prpsinfo.
 
 
-class Machine(NamedTuple):
+class CoreArchitecture(NamedTuple):
     number: int
     general_register_bytes: int
     further_registers: tuple[int, ...]
     """Register sets beside NT_PRSTATUS; each one's number is also its note's type."""
+    stack_pointer_index: int
+    """Among the general registers."""
+    restart_syscall: int
 
 
-MACHINES = {
+ARCHITECTURES = {
     # NT_X86_XSTATE is left out: a gdb older than the processor rejects its size.
-    "x86_64": Machine(62, 27 * 8, (NT_FPREGSET,)),
+    "x86_64": CoreArchitecture(62, 27 * 8, (NT_FPREGSET,), 19, 219),
     # NT_ARM_TLS, and NT_ARM_PAC_MASK, without which signed return addresses end a backtrace.
-    "aarch64": Machine(183, 34 * 8, (NT_FPREGSET, 0x401, 0x406)),
+    "aarch64": CoreArchitecture(183, 34 * 8, (NT_FPREGSET, 0x401, 0x406), 31, 128),
 }
 
 
-class Segment(NamedTuple):
+def this_architecture() -> CoreArchitecture:
+    if architecture := ARCHITECTURES.get(machine := os.uname().machine):
+        return architecture
+    raise CannotDo(f"memwatchdog cannot write cores on {machine}", "Use the method gcore")
+
+
+class ProgramHeader(NamedTuple):
     kind: int
     flags: int
     offset: int
@@ -47,10 +57,15 @@ class Segment(NamedTuple):
     alignment: int
 
 
-class Thread(NamedTuple):
+class ThreadState(NamedTuple):
     tid: int
     registers: dict[int, bytes]
     """By note type."""
+
+    @property
+    def stack_pointer(self) -> int:
+        at = 8 * this_architecture().stack_pointer_index
+        return int.from_bytes(self.registers[NT_PRSTATUS][at : at + 8], "little")
 
 
 def padded(size: int) -> int:
@@ -66,7 +81,7 @@ def note(kind: int, content: bytes) -> bytes:
     )
 
 
-def thread_notes(thread: Thread, parent_pid: int) -> bytes:
+def thread_notes(thread: ThreadState, parent_pid: int) -> bytes:
     """A debugger gives each register note to the NT_PRSTATUS before it."""
     further = dict(thread.registers)
     status = _STATUS_HEAD.pack(thread.tid, parent_pid, 0, 0) + further.pop(NT_PRSTATUS)
@@ -94,14 +109,12 @@ def files_note(mappings: Iterable[Mapping]) -> bytes:
     return note(NT_FILE, b"".join([struct.pack("<2Q", len(files), PAGE_BYTES), *ranges, *paths]))
 
 
-def load_segment(perms: str, address: int, offset: int, file_size: int, size: int) -> Segment:
+def load_segment(perms: str, address: int, offset: int, file_size: int, size: int) -> ProgramHeader:
     flags = 4 * ("r" in perms) + 2 * ("w" in perms) + ("x" in perms)
-    return Segment(PT_LOAD, flags, offset, address, 0, file_size, size, PAGE_BYTES)
+    return ProgramHeader(PT_LOAD, flags, offset, address, 0, file_size, size, PAGE_BYTES)
 
 
-def frame(
-    machine: Machine, loads: Sequence[Segment], notes: bytes, end: int
-) -> tuple[bytes, bytes]:
+def frame(loads: Sequence[ProgramHeader], notes: bytes, end: int) -> tuple[bytes, bytes]:
     """Return the file's header, and all that follows the memory, which ends at offset `end`.
 
     The tables come last because the memory is written before they are known.
@@ -109,9 +122,20 @@ def frame(
     count = len(loads) + 1
     section = SECTION.pack(0, 0, 0, 0, 0, 1, 0, count, 0, 0) if count >= PN_XNUM else b""
     section_at = end + count * SEGMENT.size
-    segments = [Segment(PT_NOTE, 0, section_at + len(section), 0, 0, len(notes), 0, 4), *loads]
+    segments = [
+        ProgramHeader(PT_NOTE, 0, section_at + len(section), 0, 0, len(notes), 0, 4),
+        *loads,
+    ]
     header = HEADER.pack(
-        *(b"\x7fELF\x02\x01\x01", ET_CORE, machine.number, 1, 0, end, section_at * bool(section)),
+        *(
+            b"\x7fELF\x02\x01\x01",
+            ET_CORE,
+            this_architecture().number,
+            1,
+            0,
+            end,
+            section_at * bool(section),
+        ),
         *(0, HEADER.size, SEGMENT.size, min(count, PN_XNUM), len(section), bool(section), 0),
     )
     return header, b"".join([*(SEGMENT.pack(*segment) for segment in segments), section, notes])

@@ -4,7 +4,6 @@ The capture holds the other end of the lifeline, a pipe. A byte on it says that 
 attach; its closing says that the capture has given up or died. gdb inherits the standard streams.
 """
 
-import ctypes
 import json
 import os
 import resource
@@ -17,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from memwatchdog.evidence.timers import die_with_parent, signal_self
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.pauses import resume
 from memwatchdog.probe.procfs import ProcFS
@@ -25,7 +25,8 @@ OVERRAN, NEVER_STARTED, GDB_KILLED = 124, 125, 126
 """Exit statuses. With any of them, or 0, the target has been seen to."""
 START_TIMEOUT_S = 30.0
 _POLL_S = 0.01
-_PR_SET_PDEATHSIG = 1
+_WAKE_EVERY_S = 0.05
+"""Whoever stops the capture may stop the guardian with it, so it keeps waking itself."""
 
 
 class Orders(NamedTuple):
@@ -43,6 +44,8 @@ class Orders(NamedTuple):
 def guard(orders: Orders) -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # A service manager signals its whole cgroup.
+    signal.signal(signal.SIGCONT, lambda *_: None)  # A timer stops once its signal is ignored.
+    signal_self(signal.SIGCONT, _WAKE_EVERY_S, _WAKE_EVERY_S)
     gdb = subprocess.Popen(
         orders.command,
         cwd=orders.workspace,
@@ -72,6 +75,7 @@ def _supervise(gdb: "subprocess.Popen[bytes]", orders: Orders) -> tuple[int, boo
             if not os.read(orders.lifeline, 1):
                 return GDB_KILLED, attached
             attached, deadline = True, time.monotonic() + orders.max_pause_s
+            signal_self(signal.SIGCONT, orders.max_pause_s)  # A stop can cancel the other timer.
         if ended is not None:
             return 0 if ended in (0, 1) else GDB_KILLED, attached  # After an error it detaches.
         if time.monotonic() > deadline:
@@ -80,7 +84,7 @@ def _supervise(gdb: "subprocess.Popen[bytes]", orders: Orders) -> tuple[int, boo
 
 def _confine(max_file_bytes: int) -> None:
     os.setpgid(0, 0)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    die_with_parent()
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]

@@ -22,8 +22,9 @@ define hold
   echo ok
 end
 
+# let-go INFERIORS
 define let-go
-  detach
+  detach inferiors $arg0
   echo ok
 end
 
@@ -54,5 +55,15 @@ end
 
 define dump-libraries
   info sharedlibrary
+  echo ok
+end
+
+# gdb finds a process's threads only through its main thread. Where that has exited, each of the
+# others is held as an inferior of its own.
+# hold-thread INFERIOR TID
+define hold-thread
+  add-inferior
+  inferior $arg0
+  attach $arg1
   echo ok
 end

@@ -53,7 +53,7 @@ def _read(file: BinaryIO, offset: int, size: int) -> bytes:
     return os.pread(file.fileno(), size, offset)
 
 
-def _read_segments(file: BinaryIO) -> tuple[str, list[elf.Segment]]:
+def _read_segments(file: BinaryIO) -> tuple[str, list[elf.ProgramHeader]]:
     """Return the struct code of a pointer, and the segments. gdb dumps 32-bit programs too."""
     head = _read(file, 0, elf.HEADER.size)
     wide = head[4] == 2
@@ -68,15 +68,15 @@ def _read_segments(file: BinaryIO) -> tuple[str, list[elf.Segment]]:
         raise Truncated("its table of segments is damaged")
     if wide:
         rows = elf.SEGMENT.iter_unpack(_read(file, table_at, count * elf.SEGMENT.size))
-        segments = [elf.Segment(*row) for row in rows]
+        segments = [elf.ProgramHeader(*row) for row in rows]
     else:
         rows = _SEGMENT_32.iter_unpack(_read(file, table_at, count * _SEGMENT_32.size))
-        segments = [elf.Segment._make((row[0], row[6], *row[1:6], row[7])) for row in rows]
+        segments = [elf.ProgramHeader._make((row[0], row[6], *row[1:6], row[7])) for row in rows]
     _read(file, max((s.offset + s.file_size for s in segments if s.file_size), default=0), 0)
     return "Q" if wide else "I", segments
 
 
-def _notes(file: BinaryIO, segments: list[elf.Segment]) -> Iterator[tuple[int, int, int]]:
+def _notes(file: BinaryIO, segments: list[elf.ProgramHeader]) -> Iterator[tuple[int, int, int]]:
     """Yield each note's type, and the offset and size of its content."""
     for segment in segments:
         if segment.kind != elf.PT_NOTE:
@@ -91,7 +91,7 @@ def _notes(file: BinaryIO, segments: list[elf.Segment]) -> Iterator[tuple[int, i
             yield kind, content_at, size
 
 
-def _memory(file: BinaryIO, segments: list[elf.Segment], address: int) -> bytes:
+def _memory(file: BinaryIO, segments: list[elf.ProgramHeader], address: int) -> bytes:
     for segment in segments:
         into = address - segment.address
         if segment.kind == elf.PT_LOAD and 0 <= into < segment.file_size:

@@ -2,26 +2,25 @@
 
 import struct
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.evidence.memory import Memory
-from memwatchdog.model.units import KIB, MIB
+from memwatchdog.model.units import MIB
 
-HEAP_SPAN = 64 * MIB
-"""Every heap of a thread's arena is aligned to this, and at most this large."""
+_HEAP_SPANS = tuple(MIB << shift for shift in range(3, 13))
+"""Each heap of a thread's arena is aligned to its largest size. That is 64 MiB, or with
+glibc.malloc.hugetlb four huge pages."""
 
 _MAX_ARENAS = 4096
 _MAX_HEAPS = 16_384
 _MAX_DATA_BYTES = 16 * MIB
-_MAX_FAST_CHUNKS = 4_000_000
-_FAST_WINDOW_BYTES, _FAST_WINDOWS = 32 * KIB, 1024
 # In `struct malloc_state`, counted from `top`. What precedes `top` differs between versions.
 _LAST_BIN, _NEXT, _SYSTEM_BYTES, _END = 2032, 2064, 2088, 2104
-_FASTBINS = 10
+_NONCONTIGUOUS = 2  # In the flags, which follow the lock at the arena's start.
+_MIN_PAGE_BYTES = 4096
 _DEFAULT_MMAP_MAX = 65536
 
 
@@ -46,6 +45,21 @@ class Arena(NamedTuple):
 
     def system_bytes(self, memory: Memory) -> int:
         return memory.word(self.top_field + _SYSTEM_BYTES) or 0
+
+    def is_contiguous(self, memory: Memory) -> bool:
+        """False once malloc has had to map memory for the main arena, and not extend the break."""
+        return not (memory.word(self.address) or 0) >> 32 & _NONCONTIGUOUS
+
+
+class ChunkRun(NamedTuple):
+    """Chunks that follow each other, up to the arena's top or a fencepost."""
+
+    first: int
+    arena: Arena
+    heap_info: int = 0
+    """Where the header of a thread's heap lies. Zero in the main arena."""
+    limit: int = 0
+    """Where its memory ends, if that is known."""
 
 
 def is_glibc(module: Module) -> bool:
@@ -90,10 +104,15 @@ def find_mapped_total(module: Module, first_break: int) -> int | None:
         data = module.memory.read(start & -8, min(end - start, _MAX_DATA_BYTES))
         words = np.frombuffer(data, np.int64, len(data) // 8)
         # A word with n_mmaps_max in either half, one more, mmapped_mem, its peak, and sbrk_base.
+        total, peak, base = words[2:-2], words[3:-1], words[4:]
         fits = (words[:-4].view(np.int32).reshape(-1, 2) == _DEFAULT_MMAP_MAX).any(axis=1)
-        fits &= words[4:] == first_break
-        for index in np.flatnonzero(fits & (words[2:-2] <= words[3:-1]))[:1].tolist():
-            return int((start & -8) + 8 * (index + 2))
+        fits &= (total >= 0) & (total <= peak) & ((total | peak) % _MIN_PAGE_BYTES == 0)
+        # The base is the first break, unless the program is static or malloc maps its main heap.
+        for index in sorted(
+            np.flatnonzero(fits)[:16].tolist(), key=lambda at: base[at] != first_break
+        ):
+            if module.memory.word(int(base[index])) is not None:
+                return int((start & -8) + 8 * (index + 2))
     return None
 
 
@@ -102,61 +121,27 @@ def arenas(memory: Memory, main: Arena) -> list[Arena]:
     while (address := memory.word(found[-1].top_field + _NEXT)) != main.address:
         if not address or address in seen or len(found) > _MAX_ARENAS:
             raise Inconsistent(found[-1].address)
-        if memory.word(address & -HEAP_SPAN) != address:
+        if memory.word(address & -_HEAP_SPANS[0]) != address:
             raise Inconsistent(found[-1].address)
         seen.add(address)
         found.append(Arena(address, address + lead))
     return found
 
 
-def thread_heaps(memory: Memory, arena: Arena) -> list[tuple[int, int]]:
-    """Return the first chunk and the end of each heap of an arena other than the main one."""
-    header_bytes = arena.address % HEAP_SPAN
-    heap, found = arena.top(memory) & -HEAP_SPAN, list[tuple[int, int]]()
+def thread_heaps(memory: Memory, arena: Arena) -> list[ChunkRun]:
+    """Return the heaps of an arena other than the main one."""
+    header_bytes, top = arena.address % _HEAP_SPANS[0], arena.top(memory)
+    starts = (top & -span for span in _HEAP_SPANS)
+    heap = next((start for start in starts if memory.word(start) == arena.address), None)
+    if heap is None:
+        raise Inconsistent(top)
+    found: list[ChunkRun] = []
     while heap:
-        owner, previous, size = struct.unpack("<3Q", memory.gather([heap], 24))
-        if (
-            owner != arena.address
-            or size > HEAP_SPAN
-            or previous % HEAP_SPAN
-            or len(found) > _MAX_HEAPS
-        ):
+        owner, previous, size, usable = struct.unpack("<4Q", memory.gather([heap], 32))
+        is_sound = size <= usable <= _HEAP_SPANS[-1] and not previous % _HEAP_SPANS[0]
+        if owner != arena.address or not is_sound or len(found) > _MAX_HEAPS:
             raise Inconsistent(heap)
-        found.append(((heap + header_bytes if previous else arena.end) + 15 & -16, heap + size))
+        first = (heap + header_bytes if previous else arena.end) + 15 & -16
+        found.append(ChunkRun(first, arena, heap, heap + usable))
         heap = previous
     return found
-
-
-def fast_chunks(memory: Memory, arena: Arena) -> set[int]:
-    """Return the chunks in fastbins, which are free although their neighbours do not say so."""
-    found: set[int] = set()
-    if arena.top_field - arena.address < 8 * _FASTBINS:
-        return found
-    heads = memory.gather([arena.top_field - 8 * _FASTBINS], 8 * _FASTBINS)
-    window = lru_cache(_FAST_WINDOWS)(partial(_window_words, memory))
-    for index, chunk in enumerate(struct.unpack(f"<{_FASTBINS}Q", heads)):
-        size, masked = 32 + 16 * index, None
-        while chunk and not chunk % 16 and chunk not in found and len(found) < _MAX_FAST_CHUNKS:
-            words, at = window(chunk // _FAST_WINDOW_BYTES), chunk % _FAST_WINDOW_BYTES >> 3
-            if words[at + 1] & -16 != size:
-                break
-            found.add(chunk)
-            link = words[at + 2]
-            revealed = link ^ chunk + 16 >> 12  # Links are masked since glibc 2.32.
-            if masked is None:
-                masked = revealed == 0 or bool(link and _is_chunk(memory, link, revealed, size))
-            chunk = revealed if masked else link
-    return found
-
-
-def _window_words(memory: Memory, number: int) -> memoryview:
-    """A window may begin before the heap does, so its pages are read one by one."""
-    start = number * _FAST_WINDOW_BYTES
-    pages = range(start, start + _FAST_WINDOW_BYTES + 1, 4096)
-    return memoryview(memory.gather(pages, 4096)).cast("Q")
-
-
-def _is_chunk(memory: Memory, link: int, revealed: int, size: int) -> bool:
-    if revealed % 16 or link % 16:
-        return revealed % 16 == 0
-    return (memory.word(revealed + 8) or 0) & -16 == size & -16

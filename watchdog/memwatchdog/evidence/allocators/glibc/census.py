@@ -2,25 +2,32 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import numpy.ma
 
 from memwatchdog.evidence.allocators.glibc.arenas import Inconsistent
+from memwatchdog.evidence.allocators.glibc.counter import BlockCounter
+from memwatchdog.evidence.allocators.glibc.index import ChunkIndex
 from memwatchdog.evidence.allocators.glibc.owners import Owners
-from memwatchdog.evidence.allocators.glibc.reach import Mask, TooLarge, unreachable
+from memwatchdog.evidence.allocators.glibc.reach import Reachability, TooLarge
 from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints, Unwalkable
-from memwatchdog.model.census import BlockCount, Breakdown, Census
+from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.units import KIB, MIB, format_size
+from memwatchdog.probe.headroom import MemoryLimits
 
-MAX_LISTED_CHUNKS = 8_000_000
-"""Past this a census gives totals and size classes alone, which take no memory for each chunk."""
-_MAX_ROWS = 2000
+MAX_SEARCH_BYTES = 56 * MIB
+"""For the search for unreachable blocks. With our libraries and buffers, that stays in 128 MiB."""
+_BUFFER_BYTES = 16 * MIB
 _ATTEMPTS = 4
 _EXACT_BELOW = 4096
+_TOLERANCE, _TOLERANCE_BYTES = 0.01, 256 * KIB
+"""Arenas' own headers, and a heap that changes during the walk, explain a small difference."""
 
 
 def size_classes(sizes: Ints) -> Ints:
@@ -30,13 +37,16 @@ def size_classes(sizes: Ints) -> Ints:
     return classes
 
 
-@dataclass
 class Totals:
-    in_use_bytes: int = 0
-    mapped_bytes: int = 0
-    free_bytes: int = 0
-    class_bytes: Counter[int] = field(default_factory=Counter)
-    class_blocks: Counter[int] = field(default_factory=Counter)
+    def __init__(self) -> None:
+        self.in_use_bytes = self.mapped_bytes = self.free_bytes = 0
+        self.uncounted_bytes = 0
+        """How far malloc's own sums lie above what the walk found. Zero if they agree."""
+        self.by_size: BlockCounter[int] = BlockCounter()
+
+    @property
+    def class_bytes(self) -> Counter[int]:
+        return self.by_size.bytes
 
     def add(self, chunks: Chunks) -> None:
         sizes = chunks.sizes[chunks.in_use]
@@ -44,71 +54,94 @@ class Totals:
         self.in_use_bytes += used
         self.mapped_bytes += used * chunks.mapped
         self.free_bytes += int(chunks.sizes.sum()) - used
-        distinct, counts = np.unique(sizes, return_counts=True)
-        rows = zip(size_classes(distinct).tolist(), distinct.tolist(), counts.tolist(), strict=True)
-        for name, size, count in rows:
-            self.class_blocks[name] += count
-            self.class_bytes[name] += count * size
+        self.by_size.add(size_classes(sizes), sizes, int)
 
 
-def count(heap: Heap, *, listed: list[Chunks] | None = None) -> Totals:
-    """Walk the heap. `listed` gets its chunks, unless they are too many."""
-    for attempt in range(1, _ATTEMPTS + 1):
-        totals, found, seen = Totals(), [], 0
+class _Inventory(Totals):
+    """The totals, with who owns the blocks, and where they lie for as long as that fits."""
+
+    def __init__(self, owners: Owners, index_bytes: int) -> None:
+        super().__init__()
+        self._owners = owners
+        self.classes: BlockCounter[str] = BlockCounter()
+        self.libraries: BlockCounter[str] = BlockCounter()
+        self.index = ChunkIndex(index_bytes)
+
+    def add(self, chunks: Chunks) -> None:
+        super().add(chunks)
+        self._owners.count(chunks, self.classes, self.libraries)
+        self.index.add(chunks)
+
+
+_Counted = TypeVar("_Counted", bound=Totals)
+
+
+def count(heap: Heap) -> Totals:
+    return _walk(heap, Totals)
+
+
+def _walk(heap: Heap, start: Callable[[], _Counted]) -> _Counted:
+    for _ in range(_ATTEMPTS):
+        totals = start()
         try:
+            before = heap.system_bytes()
             for chunks in heap.walk():
                 totals.add(chunks)
-                seen += len(chunks.starts)
-                if listed is not None and seen <= MAX_LISTED_CHUNKS:
-                    found.append(chunks)
-            break
+            totals.free_bytes += heap.top_bytes
+            totals.uncounted_bytes = _uncounted(totals, before, heap.system_bytes())
         except Unwalkable:
             raise CannotDo(
                 f"The main heap of process {heap.memory.pid} is in pieces, because something "
-                "other than malloc moved the break or blocked it",
+                "other than malloc moved the break",
                 "Take a core with `memwatchdog dump --method core` instead",
             ) from None
         except Inconsistent as error:
-            if attempt == _ATTEMPTS:
-                raise CannotDo(
-                    f"The heap of process {heap.memory.pid} is damaged near {error.address:#x}, "
-                    f"or changes too fast to read: {_ATTEMPTS} walks found no valid chunk header",
-                    "Try again; if the address stays, take a core and look for a buffer overflow",
-                ) from None
-    totals.free_bytes += heap.top_bytes
-    if listed is not None and seen <= MAX_LISTED_CHUNKS:
-        listed += found
-    return totals
+            address = error.address
+        else:
+            return totals
+    raise CannotDo(
+        f"The heap of process {heap.memory.pid} is damaged near {address:#x}, "
+        f"or changes too fast to read: {_ATTEMPTS} walks found no valid chunk header",
+        "Try again; if the address stays, take a core and look for a buffer overflow",
+    )
+
+
+def _uncounted(totals: Totals, *sums: tuple[int, int | None]) -> int:
+    """Compare the walk with what malloc said before and after it."""
+    counted = totals.in_use_bytes + totals.free_bytes
+    said = [arenas + (totals.mapped_bytes if mapped is None else mapped) for arenas, mapped in sums]
+    difference = min(max(counted, min(said)), max(said)) - counted
+    return difference if abs(difference) > _TOLERANCE * counted + _TOLERANCE_BYTES else 0
 
 
 @dataclass(frozen=True)
 class Survey:
     census: Census
     lost_blocks: Ints | None
-    """The addresses, as malloc returned them, of the blocks that nothing points to."""
+    """The addresses, as malloc returned them and in order, of the blocks that nothing points to."""
 
 
 def survey(heap: Heap, key: ProcessKey) -> Survey:
-    listed: list[Chunks] = []
-    totals = count(heap, listed=listed)
-    notes, lost, lost_blocks = [], None, None
-    tables: dict[str, Breakdown] = {}
-    lost_by_class: Counter[int] | None = None
-    if listed:
-        chunks = _joined(listed)
-        try:
-            lost = unreachable(heap, chunks)
-        except (TooLarge, Inconsistent):
-            notes.append("The heap is too large or too tangled to search for unreachable blocks.")
-        else:
-            lost_blocks = chunks.starts[lost] + 16
-            (lost_totals := Totals()).add(chunks._replace(in_use=lost))
-            lost_by_class = lost_totals.class_bytes
-        owners = Owners(heap, chunks)
-        tables["classes"] = _breakdown(owners.classes, owners.class_names, chunks, lost)
-        tables["libraries"] = _breakdown(owners.libraries, owners.library_names, chunks, lost)
-    elif totals.in_use_bytes:
-        notes.append(f"With over {MAX_LISTED_CHUNKS:,} chunks, only sizes were counted.")
+    """Count in memory that does not grow with the heap, and search as far as the room allows."""
+    spare_bytes = MemoryLimits(heap.procfs.root).own_spare_bytes() - _BUFFER_BYTES
+    max_bytes, owners = min(spare_bytes, MAX_SEARCH_BYTES), Owners(heap)
+    found = _walk(heap, lambda: _Inventory(owners, max_bytes))
+    notes = _doubts(heap, found)
+    lost: _Inventory | None = None
+    lost_blocks = None
+    within = f"in the {format_size(max(max_bytes, 0))} that the search may use"
+    try:
+        counted = _Inventory(owners, 0)
+        lost_blocks, is_thorough = _search(heap, found.index, max_bytes, counted)
+    except (TooLarge, Inconsistent):
+        notes.append(f"The heap is too large to search for unreachable blocks {within}.")
+    else:
+        lost = counted
+        if not is_thorough:
+            notes.append(
+                f"Not all pointers could be followed {within}, so lost blocks that other lost "
+                "blocks point to may be missing from the unreachable bytes."
+            )
     census = Census(
         boot_id=key.boot_id,
         pid=key.pid,
@@ -116,51 +149,46 @@ def survey(heap: Heap, key: ProcessKey) -> Survey:
         time=time.time(),
         uptime=time.clock_gettime(time.CLOCK_BOOTTIME),
         arenas=heap.arena_count,
-        blocks=totals.class_blocks.total(),
-        in_use_bytes=totals.in_use_bytes,
-        mapped_bytes=totals.mapped_bytes,
-        free_bytes=totals.free_bytes,
-        unreachable_bytes=None if lost_by_class is None else lost_by_class.total(),
-        size_classes={
-            str(name): BlockCount(
-                totals.class_blocks[name],
-                size,
-                None if lost_by_class is None else lost_by_class[name],
-            )
-            for name, size in totals.class_bytes.most_common()
-        },
-        classes=tables.get("classes", {}),
-        libraries=tables.get("libraries", {}),
+        blocks=found.by_size.blocks.total(),
+        in_use_bytes=found.in_use_bytes,
+        mapped_bytes=found.mapped_bytes,
+        free_bytes=found.free_bytes,
+        unreachable_bytes=lost.in_use_bytes if lost else None,
+        uncounted_bytes=found.uncounted_bytes,
+        size_classes=found.by_size.breakdown(lost.by_size if lost else None),
+        classes=found.classes.breakdown(lost.classes if lost else None),
+        libraries=found.libraries.breakdown(lost.libraries if lost else None),
         notes=tuple(notes),
     )
     return Survey(census, lost_blocks)
 
 
-def _joined(listed: list[Chunks]) -> Chunks:
-    listed.sort(key=lambda chunks: int(chunks.starts[0]))
-    starts = np.concatenate([chunks.starts for chunks in listed])
-    sizes = np.concatenate([chunks.sizes for chunks in listed])
-    in_use = np.concatenate([chunks.in_use for chunks in listed])
-    listed.clear()
-    if (starts[1:] <= starts[:-1]).any():  # A window that was read twice may overlap the next.
-        starts, first = np.unique(starts, return_index=True)
-        sizes, in_use = sizes[first], in_use[first]
-    return Chunks(starts, sizes, in_use)
+def _search(heap: Heap, index: ChunkIndex, max_bytes: int, lost: Totals) -> tuple[Ints, bool]:
+    """Count the lost chunks. Return their blocks, and whether every pointer was followed."""
+    if index.has_overflowed:
+        raise TooLarge
+    if not len(index):
+        return index.starts, True
+    search, listed = Reachability(heap, index, max_bytes), 0
+    for chunks in search.lost():
+        lost.add(chunks)
+        blocks = chunks.starts[chunks.in_use] + 16
+        index.starts[listed : listed + len(blocks)] = blocks  # The search is past these entries.
+        listed += len(blocks)
+    return index.starts[:listed], search.graph.is_complete
 
 
-def _breakdown(
-    indexes: np.ndarray, names: Sequence[str], chunks: Chunks, lost: Mask | None
-) -> Breakdown:
-    distinct, merged = np.unique(np.array(names, object), return_inverse=True)
-    named = indexes >= 0
-    rows, sizes = merged[indexes[named]], chunks.sizes[named]
-    blocks = np.bincount(rows, minlength=len(distinct))
-    held = np.bincount(rows, sizes, len(distinct))
-    gone = None if lost is None else np.bincount(rows, sizes * lost[named], len(distinct))
-    return {
-        distinct[row]: BlockCount(
-            int(blocks[row]), int(held[row]), None if gone is None else int(gone[row])
+def _doubts(heap: Heap, totals: Totals) -> list[str]:
+    notes = []
+    if totals.uncounted_bytes:
+        counted = totals.in_use_bytes + totals.free_bytes
+        notes.append(
+            f"This census does not add up: it found {format_size(counted)}, but malloc says that "
+            f"it holds {format_size(counted + totals.uncounted_bytes)}. If that stays so in a "
+            "second census, rely on a core."
         )
-        for row in np.argsort(-held)[:_MAX_ROWS]
-        if blocks[row]
-    }
+    if not heap.knows_mapped_total:
+        notes.append("malloc's sum of its mapped blocks was not found, so those are unchecked.")
+    if not heap.knows_all_fast_chunks:
+        notes.append("The fastbins are too long to follow, so some free chunks count as in use.")
+    return notes

@@ -1,14 +1,13 @@
 """Names blocks by what they begin with: a C++ vtable, or a pointer into a library."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
-from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints
+from memwatchdog.evidence.allocators.glibc.counter import BlockCounter
+from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints, read_words
 from memwatchdog.evidence.elf.demangle import class_name
 from memwatchdog.model.frames import is_runtime
-from memwatchdog.model.units import MIB
 
 _WORDS = 3
 """As many as the smallest block holds."""
@@ -17,53 +16,33 @@ _TYPE_NAME = re.compile(rb"\*?(?:[NZ]|S[a-z]|[1-9])[\w.$]+")
 
 
 class Owners:
-    """`classes` and `libraries` give each chunk's index in the list of names, or -1."""
-
-    def __init__(self, heap: Heap, chunks: Chunks) -> None:
+    def __init__(self, heap: Heap) -> None:
         self._heap = heap
-        modules = [module for module in heap.modules if not is_runtime(module.name, None)]
-        self.library_names = [module.name for module in modules]
-        self.class_names: list[str] = []
-        self.libraries = np.full(len(chunks.starts), -1, np.int32)
-        self.classes = np.full(len(chunks.starts), -1, np.int32)
-        self._vtables: dict[int, int] = {}
-        own, every = (
-            _bounds([(m.start, m.end) for m in modules]),
-            _bounds([(m.start, m.end) for m in heap.modules]),
-        )
-        for group, words in self._first_words(chunks):
-            for column in reversed(range(_WORDS)):
-                place = own.searchsorted(words[:, column], "right")
-                inside = place % 2 == 1
-                self.libraries[group[inside]] = place[inside] // 2
-            inside = every.searchsorted(words[:, 0], "right") % 2 == 1
-            pointers, which = np.unique(words[inside, 0], return_inverse=True)
-            indexes = [self._class_index(pointer) for pointer in pointers.tolist()]
-            self.classes[group[inside]] = np.array(indexes, np.int32)[which]
+        self._libraries = [module for module in heap.modules if not is_runtime(module.name, None)]
+        self._own = _bounds([(module.start, module.end) for module in self._libraries])
+        self._every = _bounds([(module.start, module.end) for module in heap.modules])
+        self._vtables: dict[int, str | None] = {}
 
-    def _first_words(self, chunks: Chunks) -> Iterator[tuple[Ints, Ints]]:
-        used = np.flatnonzero(chunks.in_use)
-        breaks = np.flatnonzero(np.diff(chunks.starts[used] // MIB)) + 1
-        for group in np.split(used, breaks) if len(used) else ():
-            self._heap.pause()
-            blocks = chunks.starts[group] + 16
-            first, span = int(blocks[0]), int(blocks[-1] - blocks[0]) + 8 * _WORDS
-            if (
-                span < 1024 * len(group)
-                and len(data := self._heap.memory.read(first, span)) == span
-            ):
-                slots = (blocks - first >> 3)[:, None] + np.arange(_WORDS)
-                yield group, np.frombuffer(data, np.int64)[slots]
-            else:
-                heads = self._heap.memory.gather(blocks.tolist(), 8 * _WORDS)
-                yield group, np.frombuffer(heads, np.int64).reshape(-1, _WORDS)
+    def count(
+        self, chunks: Chunks, classes: BlockCounter[str], libraries: BlockCounter[str]
+    ) -> None:
+        """Add the chunks in use to the counts by C++ class and by library."""
+        if not chunks.in_use.any():
+            return
+        words = read_words(self._heap.memory, chunks.starts[chunks.in_use] + 16, _WORDS)
+        sizes, owners = chunks.sizes[chunks.in_use], np.full(len(words), -1)
+        for column in reversed(range(_WORDS)):
+            place = self._own.searchsorted(words[:, column], "right")
+            owners = np.where(place % 2 == 1, place // 2, owners)
+        named = owners >= 0
+        libraries.add(owners[named], sizes[named], lambda owner: self._libraries[owner].name)
+        named = self._every.searchsorted(words[:, 0], "right") % 2 == 1
+        classes.add(words[named, 0], sizes[named], self._class_of)
 
-    def _class_index(self, vtable: int) -> int:
+    def _class_of(self, vtable: int) -> str | None:
         if vtable not in self._vtables and len(self._vtables) < _MAX_VTABLES:
-            name = self._class_name(vtable)
-            self._vtables[vtable] = len(self.class_names) if name else -1
-            self.class_names += [name] if name else []
-        return self._vtables.get(vtable, -1)
+            self._vtables[vtable] = self._class_name(vtable)
+        return self._vtables.get(vtable)
 
     def _class_name(self, vtable: int) -> str | None:
         """Run-time type information survives stripping: the word before a vtable leads to it."""

@@ -20,6 +20,17 @@ def merge(ranges: Iterable[Range], gap: int = 0) -> list[Range]:
     return merged
 
 
+def union(ranges: Iterable[Range]) -> list[Range]:
+    """Like `merge`, for ranges that may overlap and come in any order."""
+    joined: list[Range] = []
+    for start, end in sorted(ranges):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
+        else:
+            joined.append((start, end))
+    return joined
+
+
 def subtract(ranges: Iterable[Range], others: list[Range]) -> list[Range]:
     rest, first = [], 0
     for start, end in ranges:

@@ -7,22 +7,54 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from memwatchdog.evidence.dump import guardian
-from memwatchdog.evidence.dump.access import find_gdb, why_denied
-from memwatchdog.evidence.job import Job, PauseTooLong
+from memwatchdog.evidence.dump.access import find_gdb, require_attachable, why_denied
+from memwatchdog.evidence.dump.seccomp import filter_warning
+from memwatchdog.evidence.dump.writeback import Writeback
+from memwatchdog.evidence.job import Job, PauseTooLong, Permission
+from memwatchdog.evidence.memory import PAGE_BYTES
 from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.mapping import Mapping
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import MIB
 from memwatchdog.probe import pauses
+from memwatchdog.probe.headroom import Footprint
+from memwatchdog.probe.procfs import explained
+from memwatchdog.store.retention import used_bytes
 
 SCRIPT = Path(__file__).with_name("session.gdb")
 MAX_ANSWER_BYTES = 16 * MIB
-_POLL_S = 0.1
+_POLL_S = 0.02
+_PAGE_TABLE_ENTRY_BYTES = 8
 _READ_BYTES = 65536
+
+
+def check(job: Job) -> Permission:
+    find_gdb()
+    require_attachable(job.procfs, job.key, for_gdb=True)
+    return Permission(warning=filter_warning(job))
+
+
+def gdb_footprint(mappings: Iterable[Mapping], own_bytes: int) -> Footprint:
+    """gdb reads all of a mapping. An untouched page then gets an entry in a page table.
+
+    If it is shared, or in a file that lies in memory, the page itself is allocated too.
+    """
+    faulted = swapped = 0
+    for mapping in mappings:
+        untouched = max(mapping.size_bytes - mapping.rss_bytes - mapping.swap_bytes, 0)
+        faulted += untouched if is_memory_file(mapping) else 0
+        faulted += untouched // PAGE_BYTES * _PAGE_TABLE_ENTRY_BYTES
+        swapped += mapping.swap_bytes
+    return Footprint(own_bytes, faulted, swapped)
+
+
+def is_memory_file(mapping: Mapping) -> bool:
+    return mapping.perms[3] == "s" or mapping.path.startswith(("/memfd:", "/dev/shm/"))
 
 
 class Gdb:
@@ -50,10 +82,22 @@ class Gdb:
         with suppress(BrokenPipeError):
             os.write(self._lifeline, b"!")
         began = time.monotonic()
-        self.ask(f"hold {self._job.pid}")
+        first, *others = self._threads_to_hold()
+        self.ask(f"hold {first}")
+        for inferior, tid in enumerate(others, 2):
+            self._exchange(f"hold-thread {inferior} {tid}")  # It fails if the thread has ended.
+        self._exchange("inferior 1")
         yield
-        self.ask("let-go")
+        self.ask(f"let-go 1-{1 + len(others)}")
         self.pause_seconds = time.monotonic() - began
+
+    def _threads_to_hold(self) -> list[int]:
+        job = self._job
+        if (first := job.thread) == job.pid:
+            return [first]
+        with explained(job.pid, "threads"):
+            threads = set(map(int, os.listdir(job.procfs.path(job.pid, "task"))))
+        return [first, *sorted(threads - {first, job.pid})]
 
     def quit(self) -> int:
         """Let gdb detach and exit by itself, and return the guardian's status."""
@@ -92,19 +136,33 @@ class Gdb:
         )
 
 
+def following_output(job: Job, workspace: Path, stage: str, size_bytes: int) -> Callable[[], None]:
+    """Return what to do while gdb writes: show its progress, and keep its cache small."""
+    writeback, seen_bytes = Writeback(job.procfs.root, workspace), 0
+
+    def follow() -> None:
+        nonlocal seen_bytes
+        written = used_bytes(workspace)
+        job.progress(stage, written / max(size_bytes, 1))
+        writeback.cached(written - seen_bytes)
+        seen_bytes = written
+
+    return follow
+
+
 @contextmanager
 def running_gdb(job: Job, workspace: Path, *options: str) -> Iterator[Gdb]:
     """Yield a gdb that works in `workspace`. However the block ends, the process runs on."""
     procfs, state_dir = job.procfs, job.state_dir or job.folder
     command = [
         *(find_gdb(), "-nx", "-q", "-iex", "set auto-load off", *options),
-        *("-iex", f"set sysroot {procfs.path(job.pid, 'root')}", "-ix", str(SCRIPT)),
-        *("-se", procfs.path(job.pid, "exe")),
+        *("-iex", f"set sysroot {procfs.path(job.thread, 'root')}", "-ix", str(SCRIPT)),
+        *("-se", procfs.path(job.thread, "exe")),
     ]
     pauses.resume_abandoned(procfs, state_dir)
     with ExitStack() as stack:
         marker, locks = None, []
-        if procfs.stat(job.pid).state != "T":
+        if procfs.stat(job.thread).state != "T":
             locks.append(stack.enter_context(pauses.marked(state_dir, job.key)))
             marker = pauses.marker_path(state_dir, job.key).absolute()
         theirs, ours = os.pipe()
