@@ -8,6 +8,7 @@
  *   hide     marks the page of the resident marker MADV_DONTDUMP
  *   far      touches a page 1,500 MiB further into the reservation
  *   mappings makes 20,000 mappings of one page each
+ *   rewrite  starts a thread that keeps changing every resident page
  *   deny     installs a seccomp filter that kills for restart_syscall, in a sleeping thread
  *   allow    does the same with a filter that kills only for reboot
  *   leave    ends the main thread; another one answers from then on
@@ -80,6 +81,12 @@ static void *count(void *unused) {
     return unused;
 }
 
+static void *rewrite(void *unused) {
+    for (;; usleep(50000))
+        for (volatile long *at = first_counter + 1; at < second_counter; at += 512) ++*at;
+    return unused;
+}
+
 static void *nothing(void *unused) { return unused; }
 
 static void *churn(void *unused) {
@@ -145,6 +152,7 @@ static void answer(const char *line) {
     } else {
         if (!strcmp(line, "shared\n")) *map(256 * MIB, MAP_SHARED) = 1;
         if (!strcmp(line, "far\n")) in_far = mark(in_reserve + 1500 * MIB, "far");
+        if (!strcmp(line, "rewrite\n")) pthread_create(&thread, 0, rewrite, 0);
         if (!strcmp(line, "hide\n")) madvise(in_resident, 1, MADV_DONTDUMP);
         if (!strcmp(line, "scatter\n")) {
             scattered = map(64 * MIB, MAP_PRIVATE);

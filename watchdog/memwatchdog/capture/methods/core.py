@@ -4,6 +4,7 @@ The pages are copied while the process runs. Then it is stopped, just long enoug
 registers, compare each page with the digest of its copy and write those that have changed.
 """
 
+import math
 import os
 import time
 from itertools import islice
@@ -57,7 +58,8 @@ def _mend_seconds(job: Job, runs: list[Range]) -> float:
     read_s = time.thread_time() - began
     time.sleep(min(total(runs) / _WRITE_BYTES_PER_SECOND, _MAX_WATCH_S))
     changed = [one for one, old, new in zip(sample, before, digests(), strict=True) if old != new]
-    sample_s = read_s / _workers() + total(changed) / _WRITE_BYTES_PER_SECOND
+    speed_up = math.sqrt(_workers())  # Threads share the memory bus, and often the processors.
+    sample_s = read_s / speed_up + total(changed) / _WRITE_BYTES_PER_SECOND
     return sample_s * chunks / max(len(sample), 1)
 
 

@@ -115,6 +115,8 @@ class _Scanner:
         if not held_bytes and "ht" not in mapping.flags:  # Huge pages are not counted as resident.
             return []
         parts = [(mapping.start, mapping.end)]
+        if mapping.anon_bytes == mapping.size_bytes:
+            return [self._counted(parts[0])]
         if self._known is not None and held_bytes and not mapping.inode:
             first = max(bisect_left(self._known, (mapping.start,)) - 1, 0)
             earlier = self._known[first : bisect_left(self._known, (mapping.end,))]
