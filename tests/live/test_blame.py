@@ -14,6 +14,7 @@ from tests.support.specimens import build
 from tests.support.tools import MEMWATCHDOG, memwatchdog, memwatchdog_json, need, wait_for
 
 QUICK = ("--duration", "9s")
+PATIENT = ("--duration", "40s")  # A run ends once it has the answer, in 8 s on an idle machine.
 NOBODY = 65534
 
 
@@ -23,20 +24,47 @@ def warm(specimen):
     return specimen
 
 
-@pytest.mark.parametrize("case", ["short-threads", "c++-jemalloc", "mmap", "fragmentation"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "short-threads",
+        "c++-jemalloc",
+        "fragmentation",
+        "musl-strdup",
+        "reload",
+        "leaderless",
+        "libssl",
+    ],
+)
 def test_the_right_library_is_named_and_never_the_decoy(start, case):
     needs(Method.BREAKPOINTS)
-    found = memwatchdog_json("blame", warm(start_case(case, start)).pid, *QUICK)
+    found = memwatchdog_json("blame", warm(start_case(case, start)).pid, *PATIENT)
     assert grade(case, found) == "right", found
     assert found["finding"] == ("fragmentation" if case == "fragmentation" else "leak")
 
 
 def test_a_full_cache_is_no_leak_though_every_block_outlives_the_run(start):
     needs(Method.BREAKPOINTS)
-    # Its blocks live for a minute. In a run of 9 s, noise has passed for growth.
-    found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, "--duration=20s")
+    found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, *QUICK)
     assert (found["finding"], found["culprits"]) == ("none", [])
     assert found["sampled_allocations"] > 100
+    assert 10_000 < found["smallest_visible_bytes_per_second"] < 50_000
+
+
+def test_the_rate_is_resident_memory_and_address_space_is_named_as_such(start):
+    """Each thread that is never joined keeps a stack of megabytes, and has touched two pages."""
+    needs(Method.BREAKPOINTS)
+    specimen = psutil.Process(warm(start_case("unjoined", start)).pid)
+    before, started = specimen.memory_info(), time.monotonic()
+    found = memwatchdog_json("blame", specimen.pid, *PATIENT)
+    after, seconds = specimen.memory_info(), time.monotonic() - started
+    assert grade("unjoined", found) == "right", found
+    (culprit,) = found["culprits"]
+    assert culprit["bytes_per_second"] == pytest.approx((after.rss - before.rss) / seconds, rel=0.3)
+    mapped = culprit["address_space_bytes_per_second"]
+    assert mapped == pytest.approx((after.vms - before.vms) / seconds, rel=0.3)
+    assert "resident" in found["summary"]
+    assert "of address space" in found["summary"]
 
 
 def test_a_busy_program_is_traced_in_bursts(start):
@@ -60,7 +88,7 @@ def test_a_library_in_a_private_mount_and_deleted_is_named(start, tmp_path, meth
     specimen = start("unshare", "-m", "sh", "-c", script, hidden, *server())
     os.unlink(f"/proc/{specimen.pid}/root{hidden}/libvendor.so")
     folded = tmp_path / "leak.folded"
-    options = ("--method", method.value, "--folded", folded, "--duration", "12")
+    options = ("--method", method.value, "--folded", folded, *PATIENT)
     found = memwatchdog_json("blame", warm(specimen).pid, *options)
     assert (found["method"], grade("lost", found)) == (method.value, "right"), found
 
@@ -84,7 +112,15 @@ def test_an_ordinary_user_traces_their_own_process(start):
     user = (need("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
     user += ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
     specimen = warm(start(*user, server()[0], "-t", "worker", "-i", "30", "vendor_remember"))
-    command = [*user, "prlimit", "--memlock=65536", MEMWATCHDOG, "blame", str(specimen.pid), *QUICK]
+    command = [
+        *user,
+        "prlimit",
+        "--memlock=65536",
+        MEMWATCHDOG,
+        "blame",
+        str(specimen.pid),
+        *PATIENT,
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout.startswith("libvendor.so keeps "), done.stdout + done.stderr
     assert "  vendor_remember < handle_request (server) < " in done.stdout
@@ -100,6 +136,15 @@ def test_where_perf_is_denied_the_census_answers_and_says_so(start):
     assert [culprit["library"] for culprit in found["culprits"]] == ["libwidgets.so"]
 
 
+def test_a_program_too_busy_for_uprobes_is_still_watched_for_the_whole_time(start):
+    needs(Method.UPROBES)
+    specimen = warm(start_case("busy", start))
+    found = memwatchdog_json("blame", specimen.pid, "--method", "uprobes", "--duration", "8")
+    assert (found["method"], found["finding"]) == ("census", "inconclusive"), found
+    assert "too fast for uprobes" in found["better_method"]
+    assert found["duration_seconds"] > 6.5
+
+
 def test_a_process_that_ends_is_reported(start):
     needs(Method.BREAKPOINTS)
     specimen = start_case("healthy", start)
@@ -107,7 +152,7 @@ def test_a_process_that_ends_is_reported(start):
         specimen.kill()
         _, errors = tracer.communicate()
     assert (tracer.returncode, errors.count("\n")) == (3, 1), errors
-    assert f"Process {specimen.pid} is not running" in errors
+    assert f"Process {specimen.pid} died during the capture" in errors
 
 
 @pytest.mark.parametrize(

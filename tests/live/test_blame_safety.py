@@ -1,5 +1,6 @@
 """Whatever becomes of the tracer, its probes stop. `benchmarks.blame_safety` measures the cost."""
 
+import time
 from contextlib import closing
 
 import psutil
@@ -9,54 +10,83 @@ from memwatchdog.evidence.elf.code import Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.evidence.trace import available_method, perf
-from memwatchdog.evidence.trace.channels import find_channels
-from memwatchdog.evidence.trace.rig import BURST_S, Rig
+from memwatchdog.evidence.trace.apis import find_apis
+from memwatchdog.evidence.trace.budget import CORE_SHARE, Budget, share_out
+from memwatchdog.evidence.trace.events import Allocated, Released, Requested, WindowOpened
+from memwatchdog.evidence.trace.probes import ProbeSet
+from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.blame import Method
 from memwatchdog.probe.procfs import ProcFS
-from tests.support.blame import check_unharmed, needs, read_meter, start_case, tracing
+from tests.support.blame import check_unharmed, grade, needs, read_meter, start_case, tracing
+from tests.support.recordings import record
 from tests.support.tools import wait_for
 
 
-def rig_and_free(specimen, method=Method.BREAKPOINTS):
+def probes_on(specimen, method=Method.BREAKPOINTS):
+    """Return a probe set, the probe for `free`, and one burst's caps for all the threads."""
     needs(method)
     procfs, machine = ProcFS(), this_machine()
-    channel = find_channels(Code(Modules(procfs, Memory(specimen.pid)), machine))[0]
+    api = find_apis(Code(Modules(procfs, Memory(specimen.pid)), machine))[0]
     access = available_method(specimen.pid, best=method)
-    return Rig(procfs, specimen.pid, machine, access), channel.releases[0], access
+    budget = Budget(access.hit_seconds, time.monotonic())
+    threads = dict.fromkeys(Threads(procfs, specimen.pid).list_all(), 1.0)
+    probes = ProbeSet(procfs, specimen.pid, machine, access, budget)
+    return probes, api.releases[0], share_out(budget.burst_hits, threads, 2)
 
 
-def test_the_kernel_ends_a_burst_that_we_do_not(start):
-    specimen = start_case("busy", start)
-    rig, free, access = rig_and_free(specimen)
-    with closing(rig):
-        armed = rig.arm(free)
+@pytest.mark.parametrize("case", ["busy", "pool-200-busy"])
+def test_the_kernel_ends_a_burst_that_we_do_not(start, case):
+    specimen = start_case(case, start)
+    probes, free, caps = probes_on(specimen)
+    with closing(probes):
+        probes.enable(armed := probes.prepare(free, caps))
         ticks = read_meter(specimen).ticks
-        wait_for(lambda: read_meter(specimen).ticks > ticks + 50)  # 25,000 calls or more.
+        wait_for(lambda: read_meter(specimen).ticks > ticks + 200)  # 100,000 calls or more.
         hits = sum(perf.hits_so_far(event.descriptor) for event in armed.events)
-        assert 0 < hits <= BURST_S / access.hit_seconds
-        assert len(rig.pump()) == hits
-        assert not armed.intact
+        assert 0 < hits <= sum(caps.values())
+        assert len(probes.poll()[0]) == hits
+        assert not armed.is_intact
+
+
+def test_a_pool_of_threads_shares_one_budget_and_the_library_is_named(start, monkeypatch):
+    """The main thread leaks, while 200 others allocate 40,000 times as often."""
+    needs(Method.BREAKPOINTS)
+    budgets = []
+    monkeypatch.setattr(
+        "memwatchdog.capture.blame.Budget", lambda *a: budgets.append(Budget(*a)) or budgets[0]
+    )
+    found, events = record(start_case("pool-200-busy", start).pid, 60)
+    assert grade("pool-200-busy", found.to_json()) == "right", found
+
+    bursts = [0]
+    for event in events:
+        bursts += [0] * isinstance(event, WindowOpened)
+        bursts[-1] += isinstance(event, Allocated | Released)
+    hits = sum(bursts) + sum(isinstance(event, Requested) for event in events)
+    (budget,) = budgets
+    assert max(bursts) <= 2.2 * budget.burst_hits
+    assert hits <= CORE_SHARE * found.duration_seconds / budget.hit_s + 3 * budget.burst_hits
 
 
 @pytest.mark.parametrize("method", [Method.BREAKPOINTS, Method.UPROBES])
-def test_the_kernel_kills_a_frozen_holder_and_with_it_the_probes(start, method):
+def test_the_kernel_kills_a_frozen_switch_and_with_it_the_probes(start, method):
     specimen = start_case("short-threads", start)
-    rig, free, _ = rig_and_free(specimen, method)
-    rig.lanes.inherit = method is Method.BREAKPOINTS
-
+    probes, free, caps = probes_on(specimen, method)
+    cpus = Threads(ProcFS(), specimen.pid).cpus if method is Method.BREAKPOINTS else None
     others = {child.pid for child in psutil.Process().children()}
 
-    def holders():
+    def switches():
         return [child for child in psutil.Process().children() if child.pid not in others]
 
-    with closing(rig):
-        armed = rig.arm(free)
-        for holder in holders():  # On a loaded machine the lease may have run out already.
-            holder.suspend()
-        wait_for(lambda: not any(map(is_working, holders())))
+    with closing(probes):
+        armed = probes.prepare(free, caps, inherit_on=cpus)
+        (switch,) = switches()
+        probes.enable(armed)
+        switch.suspend()
+        wait_for(lambda: not is_working(switch))
         check_unharmed(specimen)
-        rig.pump()
-        assert not armed.intact
+        probes.poll()
+        assert not armed.is_intact
 
 
 def test_a_killed_tracer_leaves_the_process_working_and_nothing_behind(start):

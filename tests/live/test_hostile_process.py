@@ -15,7 +15,7 @@ from memwatchdog.evidence.elf.code import MAX_FRAMES, Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.elf.symbols import Allowance
 from memwatchdog.evidence.memory import Memory
-from memwatchdog.evidence.trace.channels import find_channels
+from memwatchdog.evidence.trace.apis import find_apis
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import heap_program
@@ -55,7 +55,7 @@ def pid():
 
 def examine_code(memory):
     code = Code(Modules(PROCFS, memory), this_machine())
-    probes = [p for c in find_channels(code) for p in c.entries + c.returns + c.releases]
+    probes = [p for c in find_apis(code) for p in c.entries + c.returns + c.releases]
     addresses = [probe.address + 1 for probe in probes]
     stack = code.unwind(addresses * 4, 0x7000, 0x7010, addresses[0] if addresses else 0)
     return probes, stack, code.frames(stack)

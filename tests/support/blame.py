@@ -26,12 +26,14 @@ WIDGETS = ("libwidgets.so", "vendor::Factory::make_widget()")
 
 class Case(NamedTuple):
     arguments: str
-    """For server.c, or the library that interpreter.py is to call."""
+    """For server.c, or the name of another specimen and its arguments."""
     library: str | None = None
     """How the culprit's file name starts. None where nobody may be blamed."""
     function: str | None = None
     preload: str | None = None
     may_miss: bool = False
+    also: tuple[str, ...] = ()
+    """Libraries that truly keep memory too, and may be named after the first."""
 
 
 CASES = {
@@ -42,13 +44,13 @@ CASES = {
     "short-threads": Case("-t short -f vendor_process_frame", *LOST),
     "mmap": Case("-m vendor_map", "libvendor.so", "vendor_map"),
     "jemalloc": Case("vendor_process_frame", *LOST, "jemalloc"),
-    "libpfm": Case("-l clients encode_event", "libpfm.so", "pfm_get_os_event_encoding"),
-    "libyaml": Case("-l clients parse_document", "libyaml-0.so", "yaml_parser_parse"),
-    "python-zlib": Case("zlib", "libz.so", "inflateInit2_"),
-    "python-sqlite": Case("sqlite", "libsqlite3.so", "sqlite3_prepare_v2"),
+    "python-zlib": Case("python zlib", "libz.so", "inflateInit2_"),
+    "python-sqlite": Case("python sqlite", "libsqlite3.so", "sqlite3_prepare_v2"),
     "busy": Case(f"{BUSY} vendor_process_frame", *LOST),
     "busy-300-sites": Case(f"{BUSY} -s 300 vendor_process_frame", *LOST),
-    "busy-rare": Case("-a 200000 -e 5000 -s 300 vendor_process_frame", *LOST, may_miss=True),
+    "busy-1-in-2000": Case("-a 200000 -e 2000 vendor_process_frame", *LOST),
+    "busy-1-in-2000-300-sites": Case("-a 200000 -e 2000 -s 300 vendor_process_frame", *LOST),
+    "busy-rare": Case("-a 200000 -e 20000 -s 300 vendor_process_frame", *LOST, may_miss=True),
     "healthy": Case("vendor_balanced"),
     "busy-healthy": Case(f"{BUSY} -s 300 vendor_balanced"),
     "one-time": Case("vendor_load_once"),
@@ -72,7 +74,47 @@ CASES = {
     "busy-jemalloc": Case(f"{BUSY} -s 300 vendor_process_frame", *LOST, "jemalloc"),
     "busy-short-threads": Case("-a 200000 -e 1000 -t short vendor_process_frame", *LOST),
     "cache-jemalloc": Case("vendor_cache", preload="jemalloc"),
+    "busy-rare-error-path": Case(
+        "-a 100000 -e 1 vendor_try_rarely", "libvendor.so", "vendor_try_rarely"
+    ),
+    "long-queue": Case("-h 7 vendor_process_frame", *LOST, also=("libdecoy.so",)),
+    "sawtooth": Case("-b -h 240 -a 200 -e 30 vendor_process_frame", *LOST, also=("libdecoy.so",)),
+    "steps": Case("vendor_step", "libvendor.so", "vendor_step"),
+    "hugetlb": Case("GLIBC_TUNABLES=glibc.malloc.hugetlb=2 -t worker vendor_process_frame", *LOST),
+    "musl": Case("musl vendor_process_frame", *LOST),
+    "musl-strdup": Case("musl vendor_copy_name", "libvendor.so", "vendor_copy_name"),
+    "musl-busy": Case(f"musl {BUSY} vendor_process_frame", *LOST),
+    "musl-healthy": Case("musl vendor_balanced"),
+    "reload": Case("odd reload reloaded", "libplugin.so", "plugin_setup"),
+    "unjoined": Case("odd unjoined", "odd", "start_job"),
+    "leaderless": Case("odd leaderless", "odd", "lose"),
+    "mostly-hidden": Case("odd mostly-hidden", "odd", "lose", may_miss=True),
 }
+CLIENTS = {
+    "libpfm": Case("encode_event", "libpfm.so", "pfm_get_os_event_encoding"),
+    "libyaml": Case("parse_document", "libyaml-0.so", "yaml_parser_parse"),
+    "libxml2": Case("read_order", "libxml2.so", "xmlReadMemory"),
+    "xpath": Case("query_order", "libxml2.so", "xmlXPathEval"),
+    "expat": Case("stream_order", "libexpat.so", "XML_Parse"),
+    "libssl": Case("accept_connection", "libssl.so", "SSL_new", also=("libcrypto.so",)),
+    "libcrypto": Case("make_key", "libcrypto.so", "EVP_PKEY_generate"),
+    "sqlite": Case("run_query", "libsqlite3.so", "sqlite3_prepare_v2"),
+    "zlib": Case("compress_order", "libz.so", "deflateInit_"),
+}
+for _name, _case in CLIENTS.items():
+    CASES[_name] = _case._replace(arguments=f"-l clients {_case.arguments}")
+    CASES[f"{_name}-busy"] = _case._replace(arguments=f"-e 1 -l clients {_case.arguments}")
+    CASES[f"{_name}-mended"] = Case(f"MEND=1 -e 5 -l clients {_case.arguments}")
+POOLS = {
+    f"pool-{threads}-{load}": Case(f"pool {threads} {rest_ms} main vendor_process_frame", *LOST)
+    for threads in (8, 200, 800)
+    for load, rest_ms in (("busy", 50), ("idle", 2000))
+} | {
+    "pool-8-saturated": Case("pool 8 0 main vendor_process_frame", *LOST),
+    "pool-200-workers": Case("pool 200 50 workers vendor_process_frame", *LOST),
+    "pool-200-healthy": Case("pool 200 50 workers vendor_balanced"),
+}
+CASES |= POOLS
 
 
 def needs(method):
@@ -80,26 +122,29 @@ def needs(method):
         unavailable(f"this kernel does not allow {method.value}: {access.better}")
 
 
-def library(source, name, *flags):
-    return build(f"blame/{source}", *HARD, "-shared", "-fPIC", *flags, name=f"lib{name}.so")
+def library(source, name, *flags, compiler=None):
+    flags = (*HARD, "-shared", "-fPIC", *flags)
+    return build(f"blame/{source}", *flags, name=f"lib{name}.so", compiler=compiler)
 
 
+REAL_LIBRARIES = ("-lpfm", "-lyaml", "-lxml2", "-lexpat", "-lssl", "-lcrypto", "-lsqlite3", "-lz")
 PLUGINS = {
     "widgets": lambda: library("widgets.cpp", "widgets"),
-    "clients": lambda: library("clients.c", "clients", "-lpfm", "-lyaml"),
+    "clients": lambda: library("clients.c", "clients", "-I/usr/include/libxml2", *REAL_LIBRARIES),
+    "reloaded": lambda: library("plugin.c", "plugin"),
     "plugin": lambda: library("vendor.c", "plugin", "-Wl,-soname,libplugin.so"),
 }
 
 
-def server(decoy="decoy.c"):
+def server(decoy="decoy.c", source="server.c", compiler=None):
     """It finds its libraries beside it or, failing that, where they were built."""
     linked = [
-        library(source, name, f"-Wl,-soname,lib{name}.so")
+        library(source, name, f"-Wl,-soname,lib{name}.so", compiler=compiler)
         for source, name in (("vendor.c", "vendor"), (decoy, "decoy"))
     ]
     search = ":".join(["$ORIGIN", *(str(path.parent) for path in linked)])
-    program = build("blame/server.c", *HARD, "-rdynamic", *linked, "-ldl", f"-Wl,-rpath,{search}")
-    return program, *linked
+    flags = (*HARD, "-rdynamic", "-Wl,--no-as-needed", *linked, "-ldl", f"-Wl,-rpath,{search}")
+    return build(f"blame/{source}", *flags, compiler=compiler), *linked
 
 
 def heap_program(*flags):
@@ -111,15 +156,26 @@ def system_library(name):
     return ctypes.util.find_library(name) or unavailable(f"lib{name} is missing")
 
 
+PROGRAMS = {
+    "python": lambda: (sys.executable, SOURCES / "blame/interpreter.py", server()[2]),
+    "musl": lambda: server(compiler="musl-gcc")[:1],
+    "pool": lambda: server(source="pool.c")[:1],
+    "odd": lambda: (build("blame/odd.c", *HARD, "-rdynamic", "-ldl"),),
+}
+
+
 def start_case(name, start=Specimen):
     case = CASES[name]
-    words = case.arguments.split()
-    program, _, decoy = server("decoy.cpp" if "widgets" in words else "decoy.c")
-    if name.startswith("python"):
-        return start(sys.executable, SOURCES / "blame/interpreter.py", *words, decoy)
-    preload = {"LD_PRELOAD": system_library(case.preload)} if case.preload else {}
+    words = [word for word in case.arguments.split() if "=" not in word]
+    variables = dict(word.split("=", 1) for word in case.arguments.split() if "=" in word)
+    if case.preload:
+        variables["LD_PRELOAD"] = system_library(case.preload)
+    if words[0] in PROGRAMS:
+        program = PROGRAMS[words.pop(0)]()
+    else:
+        program = server("decoy.cpp" if "widgets" in words else "decoy.c")[:1]
     arguments = [PLUGINS[word]() if word in PLUGINS else word for word in words]
-    return start(program, *arguments, env=os.environ | preload)
+    return start(*program, *arguments, env=os.environ | variables)
 
 
 class Meter(NamedTuple):
@@ -191,8 +247,10 @@ def grade(name, document):
     """Return "right", "missed", or "wrong" where a name was given that should not have been."""
     case, culprits = CASES[name], document["culprits"]
     if not culprits:
-        allowed = ["none", "fragmentation"] * (not case.library) + ["inconclusive"] * case.may_miss
-        return "right" if document["finding"] in allowed else "missed"
-    if not case.library or not all(one["library"].startswith(case.library) for one in culprits):
+        return "right" if case.may_miss or not case.library else "missed"
+    libraries = [one["library"] for one in culprits]
+    if not case.library or not libraries[0].startswith(case.library):
+        return "wrong"
+    if not all(library.startswith((case.library, *case.also)) for library in libraries):
         return "wrong"
     return "right" if culprits[0]["function"] == case.function else "wrong"

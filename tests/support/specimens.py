@@ -14,16 +14,18 @@ SOURCES = ROOT / "tests/specimens"
 BUILT = ROOT / "build/specimens"
 
 
-def build(source, *flags, name=None):
+def build(source, *flags, name=None, compiler=None):
     """Compile a file of tests/specimens, once for each content and set of flags."""
     path = SOURCES / source
     inputs = [path, *sorted(path.parent.glob("*.h"))]
-    digest = hashlib.sha256(b"".join(map(type(path).read_bytes, inputs)) + repr(flags).encode())
+    digest = hashlib.sha256(
+        b"".join(map(type(path).read_bytes, inputs)) + repr((flags, compiler)).encode()
+    )
     output = BUILT / digest.hexdigest()[:16] / (name or path.stem)
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
         scratch = output.with_name(f".{os.getpid()}.tmp")  # Test workers build side by side.
-        compiler = need("g++" if path.suffix == ".cpp" else "gcc")
+        compiler = need(compiler or ("g++" if path.suffix == ".cpp" else "gcc"))
         command = [compiler, "-O2", "-pthread", path, "-o", scratch, *map(str, flags)]
         subprocess.run(command, check=True)
         scratch.rename(output)

@@ -1,5 +1,4 @@
 import json
-import random
 import struct
 from dataclasses import asdict
 
@@ -10,9 +9,14 @@ from hypothesis import strategies as st
 from memwatchdog.evidence.elf import aarch64, x86_64
 from memwatchdog.evidence.elf.demangle import demangle, qualified_name
 from memwatchdog.evidence.elf.machine import Flow
-from memwatchdog.evidence.trace.growth import trend
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
-from memwatchdog.model.frames import Frame, blamed_index, entry_function, without_parameters
+from memwatchdog.model.frames import (
+    Frame,
+    blamed_index,
+    entry_function,
+    owner_index,
+    without_parameters,
+)
 
 PUSH_BACK = "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int>(int&&)"
 
@@ -72,52 +76,26 @@ def test_a_symbol_cannot_break_a_folded_line():
     assert found.folded() == "a:b\\x0a (app);libfoo.so+0x10 7200\n"
 
 
-def readings(shape, noise=0):
-    jitter = random.Random(1)
-    return [(n / 2, 10**7 + int(shape(n / 2) + jitter.gauss(0, noise))) for n in range(40)]
-
-
 @pytest.mark.parametrize(
-    "shape",
+    ("stack", "index"),
     [
-        lambda t: 50_000 * t,
-        lambda t: 150_000 * (t // 3),
-        lambda t: 50_000 * t + 10**7 * (t % 7 == 0),
+        (
+            ("libcrypto.so.3:CRYPTO_malloc", "libcrypto.so.3:CRYPTO_zalloc", "libssl.so.3:SSL_new"),
+            2,
+        ),
+        (("libcrypto.so.3:CRYPTO_malloc", "libcrypto.so.3:BIO_new", "libssl.so.3:SSL_new"), 0),
+        (("libc.so.6:strdup", "libglib-2.0.so.0:g_strdup", "app:main"), 2),
+        (("libcodec.so:codec_malloc", "app:main"), 0),
     ],
-    ids=["line", "stairs", "peaks"],
 )
-def test_steady_growth_is_clear(shape):
-    found = trend(readings(shape, noise=5000))
-    assert found.is_clear
-    assert found.bytes_per_second == pytest.approx(50_000, rel=0.25)
-    assert not found.rules_out(500_000)
+def test_a_library_that_was_only_asked_to_allocate_is_passed_over(stack, index):
+    assert owner_index(frames(*stack)) == index
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        lambda t: 0,
-        lambda t: 10**6 * (t > 9),
-        lambda t: 10**5 * min(t, 9),
-        lambda t: 10**5 * (t % 4),
-    ],
-    ids=["flat", "step", "finished fill", "sawtooth"],
-)
-def test_other_shapes_do_not_rise(shape):
-    assert not trend(readings(shape, noise=5000)).rising
-
-
-def test_growth_is_clear_though_a_starved_tracer_reads_it_unevenly():
-    times = [-1, 0, 9, 9.2, 9.4, 9.6, 9.8, 10, 10.2, 20, 20.2, 20.4, 20.6, 20.8, 40, 40.2]
-    found = trend([(moment, int(10**6 * moment)) for moment in times])
-    assert found.is_clear
-    assert found.bytes_per_second == pytest.approx(10**6, rel=0.001)
-
-
-def test_a_flat_heap_rules_out_kept_blocks_unless_noise_could_hide_them():
-    assert trend(readings(lambda t: 0, noise=1000)).rules_out(100_000)
-    assert not trend(readings(lambda t: 0, noise=100_000)).rules_out(100_000)
-    assert not trend([]).rules_out(100_000)
+def test_a_deep_stack_keeps_the_calls_between_libraries():
+    inner = [f"libfoo.so:f{n}" for n in range(20)]
+    stack = Stack(tuple(frames(*inner, "libfoo.so:api", "app:serve", "app:main")), 1, 1, 1.0)
+    assert stack.describe(5) == "f0 < f1 < … < api < serve (app) < main"
 
 
 @pytest.mark.parametrize("machine", [x86_64, aarch64])

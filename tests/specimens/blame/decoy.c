@@ -29,7 +29,8 @@ void decoy_batch(unsigned held) {
     static void **batch;
     static unsigned count;
     if (!batch) batch = calloc(held, sizeof *batch);
-    batch[count] = sites[0](count % 2 ? 1000 : 5000);
+    size_t size = count % 2 ? 1000 : 5000;
+    batch[count] = memset(sites[0](size), 2, size);
     if (++count == held)
         while (count) free(batch[--count]);
 }

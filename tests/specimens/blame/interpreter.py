@@ -1,4 +1,4 @@
-"""CPython leaks through a real C library, beside the decoy: `interpreter.py zlib|sqlite DECOY`.
+"""CPython leaks through a real C library, beside the decoy: `interpreter.py DECOY zlib|sqlite`.
 
 It answers a line as server.c does.
 """
@@ -38,9 +38,9 @@ def answer():
 
 
 name, leak = {"zlib": ("libz.so.1", leak_zlib), "sqlite": ("libsqlite3.so.0", leak_sqlite)}[
-    sys.argv[1]
+    sys.argv[2]
 ]
-library, decoy = ctypes.CDLL(name), ctypes.CDLL(sys.argv[2])
+library, decoy = ctypes.CDLL(name), ctypes.CDLL(sys.argv[1])
 threading.Thread(target=answer).start()
 print("ready", flush=True)
 for ticks in itertools.count():

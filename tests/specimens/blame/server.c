@@ -1,6 +1,6 @@
 /* Calls one function of a library at a steady rate, beside the decoy.
  *
- *   server [-a ALLOCATIONS_A_SECOND] [-e EVERY_NTH] [-s SITES] [-b] [-m] [-t worker|short]
+ *   server [-a ALLOCATIONS_A_SECOND] [-e EVERY_NTH] [-s SITES] [-b] [-h HELD_SECONDS] [-m] [-t worker|short]
  *          [-i IDLE_THREADS] [-f] [-l LIBRARY [-d]] FUNCTION
  *
  * It answers a line with its CPU seconds, its longest stall since the last answer, and its ticks.
@@ -19,13 +19,17 @@
 
 #include "sites.h"
 
-enum { TICKS_A_SECOND = 200, HELD_SECONDS = 2 };
+#ifndef RTLD_DEEPBIND /* musl has none. */
+#define RTLD_DEEPBIND 0
+#endif
+
+enum { TICKS_A_SECOND = 200 };
 
 void decoy_work(unsigned long call, unsigned held, unsigned sites), decoy_map(void);
 void decoy_batch(unsigned held);
 void vendor_process_frame(void);
 
-static unsigned rate = 1000, every = 50, sites = 1, batches, maps, forks;
+static unsigned rate = 1000, every = 50, sites = 1, held_seconds = 2, batches, maps, forks;
 static const char *threads = "";
 static void (*function)(void);
 static volatile double longest_stall;
@@ -57,8 +61,8 @@ __attribute__((noipa)) void *handle_request(void *unused) {
 static void tick(void) {
     static unsigned long calls;
     for (unsigned i = 0; i < rate / TICKS_A_SECOND; i++) {
-        if (batches) decoy_batch(rate * HELD_SECONDS);
-        else decoy_work(calls, rate * HELD_SECONDS / 2, sites);
+        if (batches) decoy_batch(rate * held_seconds);
+        else decoy_work(calls, rate * held_seconds / 2, sites);
         if (++calls % every) continue;
         pthread_t thread;
         if (strcmp(threads, "short")) handle_request(NULL);
@@ -104,10 +108,11 @@ int main(int argc, char **argv) {
     const char *library = NULL;
     int flags = RTLD_NOW;
     pthread_t thread;
-    for (int option; (option = getopt(argc, argv, "a:e:s:bmft:i:l:d")) > 0;) {
+    for (int option; (option = getopt(argc, argv, "a:e:s:h:bmft:i:l:d")) > 0;) {
         if (option == 'a') rate = atoi(optarg);
         if (option == 'e') every = atoi(optarg);
         if (option == 's') sites = atoi(optarg);
+        if (option == 'h') held_seconds = atoi(optarg);
         if (option == 'b') batches = 1;
         if (option == 'm') maps = 1;
         if (option == 'f') forks = 1;

@@ -50,6 +50,26 @@ void vendor_try_frame(void) {
     if (++calls % 200) free(frame);
 }
 
+/* The same, rarer. */
+void vendor_try_rarely(void) {
+    static unsigned calls;
+    void *frame = decode(1000);
+    if (++calls % 1000) free(frame);
+}
+
+/* Through the C library, whose own frames musl builds without unwind tables. */
+void vendor_copy_name(void) {
+    static char name[1000];
+    USE(strdup(memset(name, 'x', sizeof name - 1)));
+}
+
+/* At 20 calls a second it loses a megabyte every 6 s. */
+void vendor_step(void) {
+    static unsigned calls;
+    for (int i = 0; calls % 120 == 0 && i < 100; i++) process(10000);
+    calls++;
+}
+
 #define SITE(n) HIDDEN void site##n(void) { USE(memset(malloc(1000), n, 16)); }
 SITES(SITE)
 

@@ -1,35 +1,40 @@
 """Finds out which library keeps a process's memory, by the best method that is allowed."""
 
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
-
 from memwatchdog.capture import conclusions
-from memwatchdog.evidence.allocators.glibc.census import Survey, survey
-from memwatchdog.evidence.allocators.glibc.walk import Heap
+from memwatchdog.evidence.allocators import find_heap
 from memwatchdog.evidence.elf.code import Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.evidence.trace import Access, available_method
-from memwatchdog.evidence.trace.culprits import Kept, find_kept, name_culprits
-from memwatchdog.evidence.trace.growth import Growth
-from memwatchdog.evidence.trace.rig import Rig
+from memwatchdog.evidence.trace.apis import find_apis
+from memwatchdog.evidence.trace.budget import Budget
+from memwatchdog.evidence.trace.events import Event
+from memwatchdog.evidence.trace.inference import answers
+from memwatchdog.evidence.trace.inference.culprits import Attribution
+from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.profile import Profile
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
+from memwatchdog.evidence.trace.meter import Meter
+from memwatchdog.evidence.trace.probes import ProbeSet
+from memwatchdog.evidence.trace.recorder import Recorder
+from memwatchdog.evidence.trace.session import Session
+from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.evidence.trace.tracer import TooBusy, Tracer
-from memwatchdog.model.blame import Blame, Finding, Method
-from memwatchdog.model.errors import CannotDo, ProcessGone
+from memwatchdog.model.blame import Blame, Finding, Hints, Method
+from memwatchdog.model.errors import ProcessGone
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.procfs import ProcFS
 
 Progress = Callable[[str, float | None], None]
 
-_SCOUT_S = 1.5
-_SPAN_S, _MIN_SPAN_S = 18.0, 8.0
-_SPAN_SHARE = 0.4
-_EXPLAINED = 0.6
 _CHECK_S = 0.2
+_REVIEW_S = 1.0
+_REVIEW_CORE_SHARE = 0.02
 _FEW_REFUSALS = 5
 _OVERTIME_S = 2.0
 
@@ -40,24 +45,48 @@ def blame(
     duration_s: float,
     progress: Progress,
     best: Method = Method.BREAKPOINTS,
+    hints: Hints | None = None,
+    tap: Callable[[Event], None] | None = None,
 ) -> Blame:
-    """Trace for at most `duration_s`, and less once the growth is explained."""
+    """Trace for at most `duration_s`, and less once the growth is explained.
+
+    `tap` gets every event, which is how recordings are made.
+    """
     procfs.require(key)
     access = available_method(key.pid, best=best)
-    run = _Run(procfs, key, duration_s, progress)
+    run = _Run(procfs, key, duration_s, progress, hints or Hints(), tap)
     found = run.by_census(access.better) if access.method is Method.CENSUS else run.trace(access)
-    return replace(found, duration_seconds=time.monotonic() - run.started)
+    notes = (*found.notes, *filter(None, [run.meter.trouble]))
+    return replace(found, notes=notes, duration_seconds=time.monotonic() - run.started)
 
 
 class _Run:
-    def __init__(self, procfs: ProcFS, key: ProcessKey, duration_s: float, show: Progress) -> None:
+    def __init__(
+        self,
+        procfs: ProcFS,
+        key: ProcessKey,
+        duration_s: float,
+        show: Progress,
+        hints: Hints,
+        tap: Callable[[Event], None] | None,
+    ) -> None:
         self.procfs, self.key, self.duration_s, self.show = procfs, key, duration_s, show
+        self.hints, self._tap = hints, tap
         self.started = self._checked_at = time.monotonic()
         self.deadline = self.started + duration_s
+        self.min_age_s = answers.min_age_s(duration_s, hints)
         self.stage = "Looking at the process"
         self._program = procfs.stat(key.pid)
         self.modules = Modules(procfs, Memory(key.pid))
-        self.growth = Growth(procfs, key.pid, Heap.find(procfs, self.modules), duration_s)
+        self.profile = Profile()
+        self.emit = self._emit_twice if tap else self.profile.add
+        self.meter = Meter(procfs, key, find_heap(procfs, self.modules), duration_s, self.emit)
+        self._next_scan = 0.0
+
+    def _emit_twice(self, event: Event) -> None:
+        self.profile.add(event)
+        if self._tap:
+            self._tap(event)
 
     def check(self) -> None:
         if (now := time.monotonic()) > self._checked_at + _CHECK_S:
@@ -72,97 +101,105 @@ class _Run:
     def trace(self, access: Access) -> Blame:
         machine = this_machine()
         assert machine
+        code, budget = Code(self.modules, machine), Budget(access.hit_seconds, time.monotonic())
+        if not (apis := find_apis(code, self.meter.heap.module if self.meter.heap else None)):
+            return self.by_census(conclusions.NO_ALLOCATOR)
         self._require_same_program()
-        with closing(Rig(self.procfs, self.key.pid, machine, access)) as rig:
-            tracer = Tracer(Code(self.modules, machine), rig, self.growth, self.check)
-            if not tracer.ledgers:
-                return self.by_census(conclusions.NO_ALLOCATOR)
+        threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit)
+        with closing(ProbeSet(self.procfs, self.key.pid, machine, access, budget)) as probes:
+            parts = (probes, budget, threads, recorder, self.meter, apis, self.profile)
+            session = Session(*parts, self.emit, self.check)
             try:
-                kept = self._follow(tracer)
+                answer = self._follow(Tracer(session, self.min_age_s, self.deadline))
             except TooBusy:
-                rig.close()
-                return self.by_census(f"{conclusions.TOO_BUSY} {access.better}")
+                answer = None
             except ProcessGone:  # It may just have run out of memory: say what is known.
-                found = self._conclude(access, tracer, self._kept(tracer, final=False), None)
+                found = self._conclude(access, session, self._answer(final=False))
                 if found.finding is not Finding.LEAK:
                     raise
-                return replace(found, notes=("The process ended while it was traced.",))
-        found = self._conclude(access, tracer, kept, self._lost(kept))
-        if rig.refusals > _FEW_REFUSALS and not found.culprits:
-            return replace(found, notes=(*found.notes, conclusions.NO_SLOTS))
-        return found
+                return replace(
+                    found, notes=(*found.notes, "The process ended while it was traced.")
+                )
+        self.meter.pause = self.check
+        if answer is None:
+            return self.by_census(f"{conclusions.TOO_BUSY} {access.better}")
+        if not answer.is_complete:
+            self._next_scan = 0.0
+            answer = self._examined(final=True)
+        return self._conclude(access, session, answer)
 
-    def _follow(self, tracer: Tracer) -> list[Kept]:
-        while True:
-            self.stage = "Finding the allocators in use"
-            tracer.scout(min(_SCOUT_S, self.duration_s / 7))
-            candidates, left_s = tracer.candidates(), self.deadline - time.monotonic()
-            waiting = max(sum(not tracer.visits[ledger] for ledger in candidates), 1)
-            usual_s = max(_SPAN_S, _SPAN_SHARE * self.duration_s)
-            span_s = max(min(left_s / waiting, usual_s), _MIN_SPAN_S)
-            self.stage = f"Tracing {candidates[0].channel.name}"
-            span_s = span_s if left_s - span_s >= _MIN_SPAN_S else left_s
-            tracer.follow(candidates[0], span_s, self.deadline)
-            final = time.monotonic() > self.deadline - 1
-            kept = self._kept(tracer, final=final)
-            rate = sum(one.bytes_per_second for one in kept)
-            explained = rate > _EXPLAINED * (self.growth.overall() or 0)
-            explained &= self.growth.follows_heap or not self.growth.heap
-            if final or explained or self.growth.fragmentation(rate):
-                return kept
+    def _follow(self, tracer: Tracer) -> answers.Answer:
+        review_at = self.started + THRESHOLDS.min_run_s
+        for _ in tracer.run():
+            self.stage = tracer.stage
+            if (now := time.monotonic()) > self.deadline:
+                break
+            if now > review_at:
+                cpu_s = time.thread_time()
+                answer = self._answer(final=False)
+                review_at = now + max(_REVIEW_S, (time.thread_time() - cpu_s) / _REVIEW_CORE_SHARE)
+                answer = self._examined(final=False) if answer.is_worth_examining else answer
+                tracer.explained = answer.apis
+                if answer.is_complete and (answer.is_certain or not tracer.has_other_suspects):
+                    return answer
+        return self._answer(final=True)._replace(is_complete=False)
 
-    def _kept(self, tracer: Tracer, *, final: bool) -> list[Kept]:
-        found = (find_kept(ledger, self.growth, final=final) for ledger in tracer.visits)
-        return [one for kept in found for one in kept]
+    def _answer(self, *, final: bool) -> answers.Answer:
+        return answers.answer(self.profile, self.min_age_s, self.hints, final=final)
 
-    def _lost(self, kept: list[Kept]) -> set[int] | None:
-        addresses = [b.address for one in kept for b in one.blocks if b.chunk_bytes]
-        self.stage = "Looking for pointers to the blocks"
-        patience_s = min(self.duration_s / 4, self.deadline - time.monotonic())
-        surveyed = self._survey(max(_OVERTIME_S, patience_s)) if addresses else None
-        if not surveyed or surveyed.lost_blocks is None:
-            return None
-        return set(np.intersect1d(addresses, surveyed.lost_blocks).tolist())
+    def _examined(self, *, final: bool) -> answers.Answer:
+        """Find out how much of the survivors is resident, and whether anything points to them."""
+        stage, self.stage = self.stage, "Looking for pointers to the blocks"
+        unmeasured, counted = answers.to_examine(self.profile, self.min_age_s)
+        try:
+            self.meter.measure_residency(self.modules.memory, unmeasured)
+        except ProcessGone:
+            counted = set()
+        if counted and (started := time.monotonic()) >= self._next_scan:
+            patience_s = max(_OVERTIME_S, min(self.duration_s / 4, self.deadline - started))
+            worked = self.meter.scan(counted, patience_s)
+            wait_s = max(self.min_age_s, 10 * (time.monotonic() - started))
+            self._next_scan = started + (wait_s if worked else self.duration_s)
+        self.stage = stage
+        return self._answer(final=final)
 
-    def _survey(self, patience_s: float) -> Survey | None:
-        end = time.monotonic() + patience_s
-
-        def pause() -> None:
-            self.check()
-            if time.monotonic() > end:
-                raise TimeoutError
-
-        with suppress(TimeoutError, CannotDo):
-            if heap := self.growth.heap:
-                heap.pause = pause
-                return survey(heap, self.key)
-        return None
-
-    def _conclude(
-        self, access: Access, tracer: Tracer, kept: list[Kept], lost: set[int] | None
-    ) -> Blame:
-        culprits = name_culprits(kept, self.growth.overall() or 0.0, lost)
-        found = conclusions.conclude(self.key.pid, access.method, self.growth, culprits)
-        used = [ledger for ledger in tracer.ledgers if ledger.useful]
+    def _conclude(self, access: Access, session: Session, answer: answers.Answer) -> Blame:
+        found = conclusions.conclude(
+            self.key.pid, access.method, answer.growth, answer.attribution, self.hints
+        )
+        obstacles = _obstacles(session) if found.finding is Finding.INCONCLUSIVE else ()
         return replace(
             found,
+            notes=(*found.notes, *obstacles),
             better_method=access.better,
-            allocators=tuple(ledger.channel.name for ledger in used),
-            sampled_allocations=sum(ledger.useful.total() for ledger in used),
+            allocators=tuple(api.name for api in session.apis if session.rotation.is_used(api)),
+            sampled_allocations=session.recorder.useful.total(),
         )
 
     def by_census(self, better: str | None) -> Blame:
         """Two counts of the heap name a library only where its blocks point into it."""
-        self.stage = "Counting the heap"
-        patience_s = max(_OVERTIME_S, self.duration_s / 3)
-        first = self._survey(patience_s)
-        end = self.deadline - (time.monotonic() - self.started)  # The second takes as long.
+        self.stage, self.meter.pause = "Counting the heap", self.check
+        patience_s, counting_since = max(_OVERTIME_S, self.duration_s / 3), time.monotonic()
+        first = self.meter.census(patience_s)
+        end = self.deadline - (time.monotonic() - counting_since)  # The second takes as long.
         while time.monotonic() < end:
-            self.growth.sample(self.check)
+            self.meter.read_counters()
+            self.meter.walk_heap()
             self.check()
-            time.sleep(0.05)
-        last = first and self._survey(patience_s)
-        grown = last.census.since(first.census) if first and last else None
-        culprits = conclusions.census_culprits(self.growth, grown)
-        found = conclusions.conclude(self.key.pid, Method.CENSUS, self.growth, culprits, grown)
+            time.sleep(_CHECK_S / 4)
+        last = self.meter.census(patience_s) if first else None
+        grown, growth = last.since(first) if first and last else None, Growth(self.profile)
+        attribution = Attribution(conclusions.census_culprits(growth, grown), [])
+        found = conclusions.conclude(
+            self.key.pid, Method.CENSUS, growth, attribution, self.hints, grown
+        )
         return replace(found, better_method=better)
+
+
+def _obstacles(session: Session) -> Iterator[str]:
+    if session.probes.refusals > _FEW_REFUSALS:
+        yield conclusions.NO_SLOTS
+    if session.probes.lacks_memory:
+        yield conclusions.NO_LOCKED_MEMORY
+    if not session.can_arm_all:
+        yield conclusions.TOO_MANY_WAKES

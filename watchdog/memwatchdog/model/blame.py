@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from memwatchdog.model.frames import Frame, without_parameters
 from memwatchdog.model.units import format_rate
+
+_NOTABLY_LARGER = 1.5
 
 
 class Method(str, Enum):
@@ -19,6 +22,15 @@ class Finding(str, Enum):
     FRAGMENTATION = "fragmentation"
     NONE = "none"
     INCONCLUSIVE = "inconclusive"
+
+
+class Hints(NamedTuple):
+    """What hours of watching have shown, and a short trace cannot."""
+
+    bytes_per_second: float | None = None
+    """The leak's rate."""
+    cycle_s: float | None = None
+    """The period of a sawtooth or a batch that rides on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +47,34 @@ class Stack:
     """What the library called: `malloc`, `strdup`, `operator new(unsigned long)`, `mmap`."""
 
     def describe(self, depth: int = 12) -> str:
-        """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)"."""
-        homes = [frame.library for frame in (self.frames[0], *self.frames)]
-        brief = [replace(f, function=without_parameters(f.function)) for f in self.frames[:depth]]
-        names = [frame.describe(home) for frame, home in zip(brief, homes, strict=False)]
-        return " < ".join(names + ["…"] * (len(self.frames) > depth))
+        """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)".
+
+        A long stack first loses the middle of each library, so that the calls between them show.
+        """
+        frames = self.frames
+        shown = list(range(len(frames)))
+        if len(frames) > depth:
+            edges = {at for at in shown[1:] if frames[at].library != frames[at - 1].library}
+            kept = {0, 1, *edges, *(at - 1 for at in edges), *(at + 1 for at in edges)}
+            shown = sorted(sorted(shown, key=lambda at: at not in kept)[:depth])
+        names, home = [], frames[0].library
+        for before, at in pairwise([-1, *shown, len(frames)]):
+            names += ["…"] * (at > before + 1)
+            for frame in frames[at : at + 1]:
+                names.append(
+                    replace(frame, function=without_parameters(frame.function)).describe(home)
+                )
+                home = frame.library
+        return " < ".join(names)
 
 
 @dataclass(frozen=True, slots=True)
 class Culprit:
     library: str
     bytes_per_second: float
-    """Bytes allocated and kept. Resident memory grows more slowly if they are not all touched."""
+    """Of resident memory: the part of its blocks that is in memory or in swap."""
     share: float
-    """Of the growth, from 0 to 1."""
+    """Of the measured growth, from 0 to 1."""
     stacks: tuple[Stack, ...] = ()
     """Worst first. A census alone gives none."""
     build_id: str | None = None
@@ -56,14 +82,32 @@ class Culprit:
     """The size of its blocks, where most have the same."""
     unreachable: bool | None = None
     """True: nothing points to its blocks. False: they are still reachable. None: not known."""
+    allocated_bytes_per_second: float | None = None
+    """What it keeps from allocators, touched or not."""
+    address_space_bytes_per_second: float | None = None
+    """What it keeps of its own mappings, touched or not."""
 
     @property
     def function(self) -> str | None:
-        return next((stack.function for stack in self.stacks if stack.function), None)
+        """The function under which it keeps the most."""
+        rates: dict[str, float] = {}
+        for stack in self.stacks:
+            if stack.function:
+                rates[stack.function] = rates.get(stack.function, 0.0) + stack.bytes_per_second
+        return max(rates, key=rates.__getitem__, default=None)
 
     @property
     def summary(self) -> str:
-        details = [format_rate(self.bytes_per_second)]
+        larger = {
+            "allocated": self.allocated_bytes_per_second,
+            "of address space": self.address_space_bytes_per_second,
+        }
+        details = [
+            f"{format_rate(rate)} {name}"
+            for name, rate in larger.items()
+            if rate and rate > _NOTABLY_LARGER * self.bytes_per_second
+        ]
+        details.insert(0, format_rate(self.bytes_per_second) + " resident" * bool(details))
         if self.block_bytes:
             details.append(f"{self.block_bytes:,}-byte blocks")
         if self.unreachable is not None:
@@ -86,8 +130,11 @@ class Blame:
     notes: tuple[str, ...] = ()
     duration_seconds: float = 0.0
     growth_bytes_per_second: float | None = None
+    """Of resident memory."""
     allocators: tuple[str, ...] = ()
     sampled_allocations: int = 0
+    smallest_visible_bytes_per_second: float | None = None
+    """Where nobody is blamed: slower growth than this could have gone unseen."""
 
     def to_json(self) -> dict[str, Any]:
         from pydantic import TypeAdapter  # Every command imports this module; few need pydantic.

@@ -20,6 +20,11 @@ _ALLOCATOR_FUNCTION = re.compile(
     r"|[mr]allocx|strn?dup|v?asprintf|mmap(64)?|mremap)(@.*)?"
     r"|operator new.*|_Zn[aw][mj].*|__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*"
 )
+_ALLOCATING_WRAPPER = re.compile(
+    r"(CRYPTO_|g_(try_|slice_)?|av_|ruby_x|_?PyMem_(Raw)?|_?PyObject_)"
+    r"(([cmz]|re)?alloc\w*|strn?dup|memdup2?)",
+    re.IGNORECASE,
+)
 _CONTAINER = re.compile(
     r"([^\s(]+ )?(std::(__cxx11::|__1::|__detail::)?|__gnu_cxx::)"
     r"(vector|deque|list|basic_string|_Vector_|_Deque_|_Rb_tree|_Hashtable|_Map_base|\w*allocator)"
@@ -85,6 +90,17 @@ def blamed_index(frames: Sequence[Frame]) -> int | None:
     if user is not None and frames[user].library not in (frames[own[0]].library, None):
         return user
     return next(iter(own), None)
+
+
+def owner_index(frames: Sequence[Frame]) -> int | None:
+    """Like `blamed_index`, but past a library that was only asked to allocate, as by `g_malloc`."""
+    blamed = blamed_index(frames)
+    if blamed is not None:
+        entry = entry_index(frames, blamed)
+        if _ALLOCATING_WRAPPER.fullmatch(frames[entry].function or ""):
+            caller = blamed_index(frames[entry + 1 :])
+            return blamed if caller is None else entry + 1 + caller
+    return blamed
 
 
 def entry_index(frames: Sequence[Frame], blamed: int) -> int:

@@ -1,9 +1,11 @@
 """The method `blame`: the libraries and call stacks that keep memory."""
 
 from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
-from memwatchdog.model.blame import Method
+from memwatchdog.model.blame import Hints, Method
 from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.signals import Signal
 from memwatchdog.model.units import KIB, MIB
+from memwatchdog.model.verdict import Trend
 from memwatchdog.probe.headroom import Footprint
 from memwatchdog.store import findings, incidents
 
@@ -34,7 +36,16 @@ def take(job: Job) -> Evidence:
     from memwatchdog.capture.blame import blame
 
     assert job.incident
-    found = blame(job.procfs, job.key, job.incident.policy.blame_duration_s, job.progress)
+    duration_s, hints = job.incident.policy.blame_duration_s, _hints(job.incident.trend)
+    found = blame(job.procfs, job.key, duration_s, job.progress, hints=hints)
     files = findings.write_blame(job.folder / incidents.BLAME, found)
-    blamed = tuple(BlamedLibrary(c.library, c.bytes_per_second, c.function) for c in found.culprits)
-    return Evidence(files, 0.0, found.summary, blamed=blamed)
+    first: dict[str, BlamedLibrary] = {}  # A library that both loses and holds is listed twice.
+    for one in found.culprits:
+        first.setdefault(
+            one.library, BlamedLibrary(one.library, one.bytes_per_second, one.function)
+        )
+    return Evidence(files, 0.0, found.summary, blamed=tuple(first.values()))
+
+
+def _hints(trend: Trend) -> Hints:
+    return Hints(trend.slope, trend.cycle_s) if trend.signal is Signal.MEMORY else Hints()

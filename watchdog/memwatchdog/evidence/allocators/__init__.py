@@ -1,9 +1,10 @@
 """What we know of each allocator. To add one, subclass `Allocator` and give it a row here."""
 
-from memwatchdog.evidence.allocators.base import Allocator
+from memwatchdog.evidence.allocators.base import Allocator, HeapReader
 from memwatchdog.evidence.allocators.glibc.allocator import Glibc
 from memwatchdog.evidence.allocators.musl import Musl
-from memwatchdog.evidence.elf.module import Module
+from memwatchdog.evidence.elf.module import Module, Modules
+from memwatchdog.probe.procfs import ProcFS
 
 ALLOCATORS: tuple[type[Allocator], ...] = (
     Glibc,
@@ -14,3 +15,11 @@ ALLOCATORS: tuple[type[Allocator], ...] = (
 
 def allocator_in(module: Module) -> Allocator:
     return next(kind(module) for kind in ALLOCATORS if kind.is_in(module))
+
+
+def find_heap(procfs: ProcFS, modules: Modules) -> HeapReader | None:
+    """Return the first heap that can be counted."""
+    for kind in ALLOCATORS:
+        if heap := kind.heap(procfs, modules):
+            return heap
+    return None

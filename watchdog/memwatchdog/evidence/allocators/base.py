@@ -47,8 +47,18 @@ class HeapTotals(NamedTuple):
     """The bytes in use, by size class."""
 
 
+class Unreachable(NamedTuple):
+    addresses: set[int]
+    """Of the blocks that were asked about."""
+    total_bytes: int
+    """In the whole heap."""
+
+
 class HeapReader(Protocol):
     """Counts a heap while it is in use. Each method raises CannotDo where it cannot."""
+
+    module: Module | None
+    """The one that holds its allocator."""
 
     def totals(self, pause: Pause) -> HeapTotals: ...
 
@@ -56,8 +66,8 @@ class HeapReader(Protocol):
 
     def unreachable(
         self, key: ProcessKey, addresses: Collection[int], pause: Pause
-    ) -> set[int] | None:
-        """Return those of the blocks that nothing points to, or None if that cannot be told."""
+    ) -> Unreachable | None:
+        """Search the process for pointers to these blocks. None if that cannot be done."""
 
 
 class Allocator:
@@ -71,7 +81,8 @@ class Allocator:
         """Say whether a module that has a malloc has this one."""
         return True
 
-    def heap(self, procfs: ProcFS, modules: Modules) -> HeapReader | None:
+    @staticmethod
+    def heap(procfs: ProcFS, modules: Modules) -> HeapReader | None:
         """Return None where only the kernel's counters can show growth."""
         return None
 

@@ -10,6 +10,7 @@ from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.evidence.elf.machine import MAX_INSTRUCTION_BYTES, Flow, Instruction, Machine
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.model.frames import Frame, is_runtime
+from memwatchdog.model.mapping import Mapping
 
 MAX_FRAMES = 64
 _MAX_FUNCTION_BYTES = 64 * 1024
@@ -30,6 +31,8 @@ class Code:
         self.modules = modules
         self.memory = modules.memory
         self.machine = machine
+        self.stack_bytes_needed = 0
+        """The most of a stack that unwinding has asked for."""
         self._by_frame_pointer = Rule(machine.dwarf_frame_register, 16, -8, -16)
         self._tables: dict[Module, UnwindTable] = {}
         self._wrappers: dict[Module, dict[int, set[int]]] = {}
@@ -37,14 +40,22 @@ class Code:
         self._rules: dict[int, Rule] = {}
         self._frames: dict[tuple[int, int | None], tuple[Frame, ...]] = {}
 
-    def refresh(self) -> None:
-        """Follow dlopen, at most once a second."""
+    def refresh(self) -> bool:
+        """Follow dlopen, at most once a second, and say whether anything changed."""
         if time.monotonic() < self._refreshed_at + 1:
-            return
+            return False
         self._refreshed_at = time.monotonic()
-        if self.modules.refresh():
-            for cache in (self._tables, self._wrappers, self._rules, self._frames):
-                cache.clear()
+        return self.modules.refresh() and self._forget()
+
+    def note_mapped(self, code: Mapping) -> bool:
+        return self.modules.note_mapped(code) and self._forget()
+
+    def _forget(self) -> bool:
+        loaded = set(self.modules)
+        self._tables = {module: table for module, table in self._tables.items() if module in loaded}
+        for cache in (self._wrappers, self._rules, self._frames):
+            cache.clear()
+        return True
 
     def _table(self, address: int) -> UnwindTable | None:
         module = self.modules.at(address)
@@ -77,6 +88,8 @@ class Code:
                 break
             slot = cfa + rule.return_offset - base >> 3
             if not 0 <= slot < words or (address := stack[slot] & mask) < 4096:
+                if slot >= words and rule is not self._by_frame_pointer:
+                    self.stack_bytes_needed = max(self.stack_bytes_needed, 8 * slot + 16)
                 break
             if rule.frame_offset is not None:
                 slot = cfa + rule.frame_offset - base >> 3

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from memwatchdog.evidence.elf.image import FileImage
 from memwatchdog.evidence.elf.symbols import Allowance, Symbols, dynamic_symbols, file_symbols
 from memwatchdog.evidence.memory import PAGE_BYTES, Memory
 from memwatchdog.model.mapping import Mapping, file_name
@@ -13,6 +14,7 @@ from memwatchdog.probe.procfs import ProcFS
 
 MAX_MODULES = 4096
 _MAX_SEGMENTS = 128
+_MAX_PLUGINS = 64
 _MAX_SPAN = 2**40
 _MAX_DATA_SEGMENTS = 8
 _MAX_NOTE_BYTES = 4096
@@ -114,7 +116,7 @@ class Module:
     @cached_property
     def private_symbols(self) -> Symbols:
         """From the file's .symtab, which is not loaded. Empty if stripped or out of reach."""
-        process = f"/proc/{self.memory.pid}"
+        process = f"/proc/{self.memory.thread}"
         paths = (f"{process}/root{self.path}", f"{process}/exe")
         head = self.memory.read(self.start, 1024)
         return file_symbols(paths, self.inode, head, self.bias, self.allowance)
@@ -133,6 +135,7 @@ class Modules:
         self._allowance = Allowance()
         self._modules: list[Module] = []
         self._starts: list[int] = []
+        self._plugins: dict[Mapping, Module | None] = {}
         self.refresh()
         self.program_name = file_name(procfs.exe(memory.pid)) if self._modules else None
 
@@ -150,6 +153,37 @@ class Modules:
         changed = found != self._modules
         self._modules, self._starts = found, [module.start for module in found]
         return changed
+
+    def note_mapped(self, code: Mapping) -> bool:
+        """Take the kernel's word that a library was loaded, and say whether anything changed.
+
+        It is read from its file, since it may be gone again by now.
+        """
+        current = self.at(code.start)
+        if not code.inode or (
+            current and current.inode == code.inode and code not in self._plugins
+        ):
+            return False
+        if code not in self._plugins:
+            if len(self._plugins) >= _MAX_PLUGINS:
+                del self._plugins[next(iter(self._plugins))]
+            self._plugins[code] = self._from_file(code)
+        if (module := self._plugins[code]) is current:
+            return False
+        start, end = (module.start, module.end) if module else (code.start, code.end)
+        kept = [other for other in self._modules if other.end <= start or other.start >= end]
+        self._modules = sorted(filter(None, [*kept, module]), key=lambda each: each.start)
+        self._starts = [each.start for each in self._modules]
+        return True
+
+    def _from_file(self, code: Mapping) -> Module | None:
+        try:
+            image = FileImage(self.memory.thread, code)
+        except (OSError, ValueError):
+            return None
+        if module := Module.at(image, image.start, code.path):
+            module.inode, module.allowance = code.inode, self._allowance
+        return module
 
     def __iter__(self) -> Iterator[Module]:
         return iter(self._modules)

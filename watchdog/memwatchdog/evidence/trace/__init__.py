@@ -1,13 +1,15 @@
 """Traces a running process's allocations, without stopping it or changing its code.
 
+Acquisition, in this folder, records events. Inference, in `inference/`, is pure over them.
+
 access    which method works here, and what a hit costs
-channels  where each allocator hands out and takes back memory
-rig       arms probes on every thread, within a budget that the kernel enforces
-tracer    chooses what to arm, and when
-trials    whom to put under a watchpoint, in a program too busy to watch every release
-ledger    the blocks that were caught, and what became of them
-growth    whether live memory grows, measured apart from the tracing
-culprits  holds the two against each other
+apis      where each allocator hands out and takes back memory
+probes    arms probes on threads, with `rings` for their samples and `deadman` for the uncapped
+budget    what the process may be made to pay, across all its `threads`
+recorder  turns hits into `events`, and `meter` adds readings of memory
+session   ties those together, and waits
+rotation  which of the allocators' many places to probe next
+tracer    the plan of a run: scout, then trace without a break or in `bursts`
 """
 
 from memwatchdog.evidence.trace.access import Access, available_method

@@ -16,7 +16,7 @@ from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.units import KIB
 from memwatchdog.probe.procfs import ProcFS
 
-STACK_BYTES = 8 * KIB
+_STACK_BYTES = 8 * KIB
 _MAX_SLOTS = 4
 _MIN_SLOTS = 3
 _MAX_UPROBE_THREADS = 32  # Removing one takes a tenth of a second a thread, and it traps meanwhile.
@@ -41,11 +41,12 @@ def available_method(pid: int | None = None, *, best: Method = Method.BREAKPOINT
     """
     procfs, machine = ProcFS(), this_machine()
     pid = pid or os.getpid()
+    thread = procfs.live_thread(pid)
     if first := next(procfs.maps(pid), None):
-        Memory(pid).read(first.start, 1)
+        Memory(thread).read(first.start, 1)
     else:
         raise CannotDo(
-            f"Process {pid} has no memory: it is a kernel thread, or its main thread has exited",
+            f"Process {pid} has no memory: it is a kernel thread",
             "Give another process",
         )
     if best is Method.CENSUS:
@@ -54,14 +55,14 @@ def available_method(pid: int | None = None, *, best: Method = Method.BREAKPOINT
         return Access(Method.CENSUS, "Tracing needs an x86_64 or aarch64 processor.")
     events = Perf(machine)
     try:
-        events.ring(pid, PAGE_BYTES).close()
+        events.ring(thread, PAGE_BYTES).close()
     except OSError as error:
         procfs.stat(pid)
         return Access(Method.CENSUS, _why_denied(procfs, error))
     address = ctypes.cast(ctypes.CDLL(None).getppid, ctypes.c_void_p).value or 0
     better = "Leave out --method to use hardware breakpoints where they work."
     if best is Method.BREAKPOINTS:
-        slots = _free_slots(events, Breakpoint(address), pid)
+        slots = _free_slots(events, Breakpoint(address), thread)
         if slots >= _MIN_SLOTS and (cost := _hit_seconds(events, Breakpoint(address))):
             return Access(Method.BREAKPOINTS, None, slots, cost)
         better = (
@@ -79,7 +80,8 @@ def uprobe_at(procfs: ProcFS, pid: int, address: int) -> Uprobe:
     """map_files leads to the very file that is mapped, even if deleted or in a container."""
     for mapping in procfs.maps(pid):
         if mapping.start <= address < mapping.end and mapping.perms[2] == "x":
-            path = procfs.path(pid, f"map_files/{mapping.start:x}-{mapping.end:x}")
+            name = f"map_files/{mapping.start:x}-{mapping.end:x}"
+            path = procfs.path(procfs.live_thread(pid), name)
             return Uprobe(path, address - mapping.start + mapping.offset)
     return Uprobe("", 0)
 
@@ -98,7 +100,7 @@ def _hit_seconds(events: Perf, place: Breakpoint | Uprobe) -> float | None:
     """Return None unless it really fires: some hypervisors accept a breakpoint and ignore it."""
     try:
         with closing(events.ring(0, 256 * KIB)) as ring, ExitStack() as opened:
-            opened.callback(os.close, event := events.open(place, 0, STACK_BYTES))
+            opened.callback(os.close, event := events.open(place, 0, _STACK_BYTES))
             ring.attach(event)
             perf.allow(event, 100 * _TRIAL_CALLS)
             rounds = []

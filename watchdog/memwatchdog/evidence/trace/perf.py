@@ -15,12 +15,14 @@ from typing import NamedTuple
 from memwatchdog.evidence.elf.machine import Machine
 from memwatchdog.evidence.memory import PAGE_BYTES
 
-RECORD_FORK, RECORD_SAMPLE = 7, 9
+RECORD_FORK, RECORD_SAMPLE, RECORD_MMAP2 = 7, 9, 10
 WRITE, READ_WRITE, EXECUTE = 2, 3, 4
 
 _ATTRIBUTES = struct.Struct("<IIQQQQQIIQQQQIi")
 _SOFTWARE, _DUMMY, _BREAKPOINT = 1, 9, 5
-_DISABLED, _INHERIT, _TASK, _USE_CLOCKID, _INHERIT_THREAD = (1 << n for n in (0, 1, 13, 25, 35))
+_DISABLED, _INHERIT, _USE_CLOCKID, _INHERIT_THREAD = (1 << n for n in (0, 1, 25, 35))
+_NEWS = 1 << 8 | 1 << 13 | 1 << 18 | 1 << 23  # mmap, task, sample_id_all, mmap2
+_TIME = 4
 _USER_ONLY = 1 << 5 | 1 << 6
 _SAMPLE = 1 | 2 | 4 | 1 << 12 | 1 << 13 | 1 << 16  # ip, tid, time, registers, stack, identifier
 _CLOEXEC = 8
@@ -35,6 +37,7 @@ _fence = threading.Lock()
 class Breakpoint(NamedTuple):
     address: int
     access: int = EXECUTE
+    length: int = 8
 
 
 class Uprobe(NamedTuple):
@@ -53,21 +56,29 @@ class Perf:
         return 64 + 8 * len(self.registers) + stack_bytes
 
     def open(
-        self, place: Breakpoint | Uprobe, tid: int, stack_bytes: int, cpu: int | None = None
+        self,
+        place: Breakpoint | Uprobe,
+        tid: int,
+        stack_bytes: int,
+        cpu: int | None = None,
+        wakeup: int = 0,
     ) -> int:
-        """Return a disabled event. One for a single CPU also covers the threads born later."""
+        """Return a disabled event, which wakes its ring's reader after each `wakeup` hits.
+
+        One for a single CPU also covers the threads born later.
+        """
         if isinstance(place, Uprobe):
             assert cpu is None, "an inherited uprobe makes the target's fork and clone fail"
             path = ctypes.create_string_buffer(os.fsencode(place.path))
             kind, where = int(_UPROBE_TYPE.read_text()), (0, ctypes.addressof(path), place.offset)
         else:
-            size = self.machine.breakpoint_bytes if place.access == EXECUTE else 8
+            size = self.machine.breakpoint_bytes if place.access == EXECUTE else place.length
             kind, where = _BREAKPOINT, (place.access, place.address, size)
         mask = sum(1 << number for number in self.registers)
 
         def attempt(flags: int) -> int:
             flags |= _DISABLED | _USER_ONLY | _USE_CLOCKID
-            fields = (0, 1, _SAMPLE, 0, flags, 0, *where, 0, mask, stack_bytes)
+            fields = (0, 1, _SAMPLE, 0, flags, wakeup, *where, 0, mask, stack_bytes)
             return self._open(kind, fields, tid, cpu)
 
         if cpu is None:
@@ -79,9 +90,10 @@ class Perf:
                 raise
             return attempt(_INHERIT)  # Before Linux 5.13 child processes inherit too.
 
-    def ring(self, tid: int, size: int, cpu: int | None = None, *, births: bool = False) -> "Ring":
-        flags = _USER_ONLY | _USE_CLOCKID | _TASK * births
-        descriptor = self._open(_SOFTWARE, (_DUMMY, 0, 0, 0, flags, *[0] * 7), tid, cpu)
+    def ring(self, tid: int, size: int, cpu: int | None = None, *, news: bool = False) -> "Ring":
+        """With `news` it also gets a record of each new thread and mapping of code."""
+        flags = _USER_ONLY | _USE_CLOCKID | _NEWS * news
+        descriptor = self._open(_SOFTWARE, (_DUMMY, 0, _TIME, 0, flags, *[0] * 7), tid, cpu)
         try:
             return Ring(descriptor, size)
         except OSError:
@@ -112,14 +124,15 @@ def hits_so_far(descriptor: int) -> int:
 
 class Ring:
     def __init__(self, descriptor: int, size: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self.size = size
+        self.writers = 0
         self._map = mmap.mmap(descriptor, PAGE_BYTES + size)
         self._control = memoryview(self._map).cast("Q")
 
     def attach(self, event: int) -> int:
         """Send an event's samples here, and return the identifier that they will carry."""
-        fcntl.ioctl(event, _SET_OUTPUT, self._descriptor)
+        fcntl.ioctl(event, _SET_OUTPUT, self.descriptor)
         return int.from_bytes(fcntl.ioctl(event, _ID, bytes(8)), "little")
 
     def take(self) -> bytes:
@@ -139,7 +152,7 @@ class Ring:
     def close(self) -> None:
         self._control.release()
         self._map.close()
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
 
 def records(data: bytes) -> Iterator[tuple[int, memoryview]]:

@@ -12,6 +12,7 @@ from memwatchdog.evidence.allocators.base import (
     HeapTotals,
     Pause,
     Touch,
+    Unreachable,
     Watchpoint,
 )
 from memwatchdog.evidence.allocators.glibc.arenas import is_glibc
@@ -33,7 +34,8 @@ class Glibc(Allocator):
     def is_in(module: Module) -> bool:
         return is_glibc(module) or module.private_symbols.find("_int_malloc") is not None
 
-    def heap(self, procfs: ProcFS, modules: Modules) -> HeapReader | None:
+    @staticmethod
+    def heap(procfs: ProcFS, modules: Modules) -> HeapReader | None:
         heap = Heap.find(procfs, modules)
         return _Reader(heap) if heap else None
 
@@ -64,6 +66,7 @@ class Glibc(Allocator):
 class _Reader:
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
+        self.module = heap.modules.at(heap.main.address)
 
     def totals(self, pause: Pause) -> HeapTotals:
         self._heap.pause = pause
@@ -76,7 +79,10 @@ class _Reader:
 
     def unreachable(
         self, key: ProcessKey, addresses: Collection[int], pause: Pause
-    ) -> set[int] | None:
+    ) -> Unreachable | None:
         self._heap.pause = pause
-        lost = survey(self._heap, key).lost_blocks
-        return None if lost is None else set(np.intersect1d(list(addresses), lost).tolist())
+        found = survey(self._heap, key)
+        if found.lost_blocks is None:
+            return None
+        lost = np.intersect1d(list(addresses), found.lost_blocks).tolist()
+        return Unreachable(set(lost), found.census.unreachable_bytes or 0)

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
-from memwatchdog.evidence.allocators.glibc.arenas import is_glibc
+from memwatchdog.evidence.allocators import allocator_in
+from memwatchdog.evidence.allocators.base import Allocator, Watchpoint
 from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.evidence.elf.module import Module
 
-_MAX_CHANNELS = 16
+_MAX_APIS = 16
 _MAX_RETURNS = 24
 _PREFIXES = ("", "je_", "_rjem_", "mi_", "tc_")
 # The functions that allocate, each with the arguments whose product is the size. Then the
 # functions that release those blocks, the commonest first.
-_FAMILIES: tuple[tuple[dict[str, tuple[int, ...]], tuple[str, ...]], ...] = (
+_APIS: tuple[tuple[dict[str, tuple[int, ...]], tuple[str, ...]], ...] = (
     (
         {
             "malloc": (0,),
@@ -41,10 +43,7 @@ class Role(Enum):
     RETURN = auto()
     """One of its `ret` instructions: gives the block and the stack."""
     RELEASE = auto()
-    HEADER = auto()
-    """A watchpoint on the word before a glibc block, which `free` reads."""
-    CONTENT = auto()
-    """A watchpoint on writes to a block's first word."""
+    WATCH = auto()
 
 
 class Probe(NamedTuple):
@@ -52,65 +51,73 @@ class Probe(NamedTuple):
     role: Role
     function: str = ""
     size_arguments: tuple[int, ...] = ()
-    borrowed: bool = False
+    is_shared: bool = False
     """A `ret` in code that the function jumps to, and others may too: calloc ends in memset."""
-
-    @property
-    def takes_stack(self) -> bool:
-        return self.role in (Role.ENTRY, Role.RETURN)
+    watchpoint: Watchpoint | None = None
 
 
 @dataclass(eq=False)
-class Channel:
-    """Blocks from `entries` go back through `releases`. A thread has too few slots for two."""
+class Api:
+    """Functions whose blocks go back through the same `releases`. One is traced at a time."""
 
-    module: Module
+    allocator: Allocator
     entries: list[Probe] = field(default_factory=list)
     returns: list[Probe] = field(default_factory=list)
     releases: list[Probe] = field(default_factory=list)
     release_code: list[tuple[int, int]] = field(default_factory=list)
-    has_headers: bool = False
-    """glibc keeps each block's size in the word before it."""
+    is_malloc: bool = False
+    """Whether its blocks lie in the allocator's heap, laid out as the allocator describes."""
+
+    is_counted: bool = False
+    """Whether the heap's readings count them."""
+
+    @cached_property
+    def layout(self) -> Allocator:
+        return self.allocator if self.is_malloc else Allocator(self.allocator.module)
 
     @property
-    def maps(self) -> bool:
+    def is_mapping(self) -> bool:
         return self.entries[0].function == "mmap"
 
     @property
     def name(self) -> str:
-        return f"{self.entries[0].function} in {self.module.name}"
+        return f"{self.entries[0].function} in {self.allocator.module.name}"
 
 
-def find_channels(code: Code) -> list[Channel]:
-    """Every loaded allocator counts: a library loaded with RTLD_DEEPBIND skips a preloaded one."""
-    found: list[Channel] = []
+def find_apis(code: Code, counted: Module | None = None) -> list[Api]:
+    """Every loaded allocator counts: a library loaded with RTLD_DEEPBIND skips a preloaded one.
+
+    `counted` is the module whose heap is being read.
+    """
+    found: list[Api] = []
     for module in code.modules:
         if module.name.startswith("ld-") and not module.name.startswith("ld-musl"):
             continue
         functions = _Functions(code, module, is_program=module.name == code.modules.program_name)
-        own: list[Channel] = []
-        for allocating, releasing in _FAMILIES if functions.prefix is not None else ():
-            if channel := functions.channel(allocating, releasing):
-                _add(own, channel)
+        own: list[Api] = []
+        for allocating, releasing in _APIS if functions.prefix is not None else ():
+            if api := functions.api(allocating, releasing):
+                api.is_counted = api.is_malloc and module is counted
+                _add(own, api)
         found += own
-    return found[:_MAX_CHANNELS]
+    return found[:_MAX_APIS]
 
 
-def _add(channels: list[Channel], new: Channel) -> None:
-    """Where one family is another's alias, or jumps into it, they are one channel."""
-    for old in channels:
-        own = {probe.address for probe in old.returns if not probe.borrowed}
+def _add(apis: list[Api], new: Api) -> None:
+    """Where one API is another's alias, or jumps into it, they are one api."""
+    for old in apis:
+        own = {probe.address for probe in old.returns if not probe.is_shared}
         if new.returns[0].address in own:
             old.entries = _distinct(old.entries + new.entries)
             old.returns = _distinct(old.returns + new.returns)
             old.releases = _distinct(old.releases + new.releases)
             return
-    channels.append(new)
+    apis.append(new)
 
 
 def _distinct(probes: list[Probe]) -> list[Probe]:
     first: dict[int, Probe] = {}
-    for probe in sorted(probes, key=lambda probe: probe.borrowed):
+    for probe in sorted(probes, key=lambda probe: probe.is_shared):
         first.setdefault(probe.address, probe)
     return list(first.values())
 
@@ -131,29 +138,23 @@ class _Functions:
     def _find(self, name: str) -> tuple[int, int] | None:
         return self._extent(f"{self.prefix}{name}") or self._extent(name)
 
-    def channel(
-        self, allocating: dict[str, tuple[int, ...]], releasing: tuple[str, ...]
-    ) -> Channel | None:
+    def api(self, allocating: dict[str, tuple[int, ...]], releasing: tuple[str, ...]) -> Api | None:
         if not self._find(next(iter(allocating))):
             return None
-        channel = Channel(self._module)
+        api = Api(allocator_in(self._module), is_malloc="malloc" in allocating)
         for name, sizes in allocating.items():
             if extent := self._find(name):
                 shown = demangle(name)
-                channel.entries.append(Probe(extent[0], Role.ENTRY, shown, sizes))
-                channel.returns += [
-                    Probe(at, Role.RETURN, shown, borrowed=not extent[0] <= at < extent[1])
-                    for at in list(self._code.returns(*extent))[:_MAX_RETURNS]
-                ]
+                api.entries.append(Probe(extent[0], Role.ENTRY, shown, sizes))
+                returns = list(self._code.returns(*extent).items())[:_MAX_RETURNS]
+                api.returns += [Probe(at, Role.RETURN, shown, (), shared) for at, shared in returns]
         for name in releasing:
             if extent := self._find(name):
                 if name not in allocating:  # The many kinds of delete end in a few functions.
                     extent = self._code.forwarded(*extent)
                 sizes = allocating.get(name, ())
-                channel.releases.append(Probe(extent[0], Role.RELEASE, name, sizes))
-                channel.release_code.append(extent)
-        channel.entries, channel.returns = _distinct(channel.entries), _distinct(channel.returns)
-        channel.releases = _distinct(channel.releases)
-        glibc = is_glibc(self._module) or bool(self._extent("_int_malloc"))
-        channel.has_headers = glibc and "malloc" in allocating
-        return channel if channel.returns and channel.releases else None
+                api.releases.append(Probe(extent[0], Role.RELEASE, name, sizes))
+                api.release_code.append(extent)
+        api.entries, api.returns = _distinct(api.entries), _distinct(api.returns)
+        api.releases = _distinct(api.releases)
+        return api if api.returns and api.releases else None

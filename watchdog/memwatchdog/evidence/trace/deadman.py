@@ -1,4 +1,4 @@
-"""Hands events to the holder, a process that the kernel kills unless we keep renewing."""
+"""A dead man's switch: a child holds perf events, and the kernel kills it unless we call."""
 
 import os
 import socket
@@ -6,17 +6,17 @@ import subprocess
 import sys
 import time
 
-from memwatchdog.evidence.trace import holder
+from memwatchdog.evidence.trace import deadman_child
 from memwatchdog.model.errors import CannotDo
 
 _PATIENCE_S = 20
 
 
-class Lease:
+class DeadMansSwitch:
     def __init__(self) -> None:
         self.groups: set[int] = set()
-        self.ends_at = 0.0
-        """The groups are certain to be held until then, also once the holder has died."""
+        self.expires_at = 0.0
+        """The groups are certain to be held until then, also once the child has died."""
         self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def start(self) -> None:
@@ -25,7 +25,7 @@ class Lease:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-I", "-S", holder.__file__],
+                [sys.executable, "-I", "-S", deadman_child.__file__],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -43,22 +43,22 @@ class Lease:
         """Take over disabled events and enable them. Ours are closed first, whatever happens."""
         self.groups.add(group)
         try:
-            for at in range(0, len(descriptors), holder.MAX_DESCRIPTORS):
-                batch = descriptors[at : at + holder.MAX_DESCRIPTORS]
-                self._ask(holder.HOLD, group, seconds, batch)
+            for at in range(0, len(descriptors), deadman_child.MAX_DESCRIPTORS):
+                batch = descriptors[at : at + deadman_child.MAX_DESCRIPTORS]
+                self._ask(deadman_child.HOLD, group, seconds, batch)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self._ask(holder.ENABLE, group, seconds, [])
+        self._ask(deadman_child.ENABLE, group, seconds, [])
 
     def drop(self, group: int, seconds: float) -> None:
         if group in self.groups:
-            self._ask(holder.DROP, group, seconds, [])
+            self._ask(deadman_child.DROP, group, seconds, [])
             self.groups.discard(group)
 
     def renew(self, seconds: float) -> None:
-        if self.groups and self.ends_at - time.monotonic() < 0.8 * seconds:
-            self._ask(holder.RENEW, 0, seconds, [])
+        if self.groups and self.expires_at - time.monotonic() < 0.8 * seconds:
+            self._ask(deadman_child.RENEW, 0, seconds, [])
 
     def _ask(self, verb: int, group: int, seconds: float, descriptors: list[int]) -> None:
         if not self._child:
@@ -66,12 +66,14 @@ class Lease:
             return
         line, end = self._child[1], time.monotonic() + seconds
         try:
-            socket.send_fds(line, [holder.REQUEST.pack(verb, group, int(end * 1e9))], descriptors)
+            socket.send_fds(
+                line, [deadman_child.REQUEST.pack(verb, group, int(end * 1e9))], descriptors
+            )
         except OSError:
             self.close()
             return
         if self._answered(line):
-            self.ends_at = end
+            self.expires_at = end
 
     def _answered(self, line: socket.socket) -> bool:
         try:

@@ -1,10 +1,10 @@
-"""Holds perf events on a lease. It runs as a script, and imports nothing of the package.
+"""The child of the dead man's switch. It runs as a script, and imports nothing of the package.
 
 The kernel cannot count down an inherited event or a uprobe, so a frozen tracer would leave them
-trapping. Here a kernel timer sends SIGKILL when the lease runs out. That reaches even a stopped
+trapping. Here a kernel timer sends SIGKILL unless it is renewed. That reaches even a stopped
 process, and its death closes the events.
 
-A request is (verb, group, end of the lease in monotonic nanoseconds), and is answered with a byte.
+A request is (verb, group, end of the timer in monotonic nanoseconds), and is answered with a byte.
 """
 
 import ctypes

@@ -1,0 +1,68 @@
+"""Takes a few samples from many threads and functions, to learn cheaply who allocates where."""
+
+import random
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from memwatchdog.evidence.trace.apis import Probe
+from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.evidence.trace.session import Session
+
+_THREADS_A_TURN = 48
+_HITS_A_TURN = 64
+_MAX_LEADS = 16
+_TRIES_A_LEAD = 3
+_ODD_THREADS = 4  # A pool is started in one go, so the first and the last threads are unlike it.
+
+
+class Lead(NamedTuple):
+    """Where a site was seen that no burst has sampled yet."""
+
+    site: int
+    thread: int
+    probe: Probe
+
+
+class Scout:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._unvisited: list[int] = []
+        self._leads: deque[Lead] = deque(maxlen=_MAX_LEADS * _TRIES_A_LEAD)
+        session.on_sighting = self._note
+
+    def _note(self, site: int, hit: Hit) -> None:
+        is_new = not self._session.profile.sites[site].sampled
+        if is_new and all(lead.site != site for lead in self._leads):
+            self._leads += [Lead(site, hit.thread, hit.probe)] * _TRIES_A_LEAD
+
+    def next_lead(self, api: str) -> Lead | None:
+        while self._leads:
+            site = self._session.profile.sites[(lead := self._leads.pop()).site]
+            if not site.sampled and site.call.api == api:
+                return lead
+        return None
+
+    def _next_threads(self) -> list[int]:
+        running = sorted(self._session.threads.running())
+        if len(running) <= _THREADS_A_TURN:
+            return running
+        if not self._unvisited:
+            self._unvisited = random.sample(running, len(running))
+        chosen = self._unvisited[:_THREADS_A_TURN]
+        del self._unvisited[:_THREADS_A_TURN]
+        return list({*running[:_ODD_THREADS], *running[-_ODD_THREADS:], *chosen})
+
+    @contextmanager
+    def sampling(self, probes: list[Probe], caps: dict[int, int] | None = None) -> Iterator[None]:
+        session = self._session
+        if caps is None:
+            threads = self._next_threads()
+            caps = dict.fromkeys(threads, min(max(_HITS_A_TURN // 4 // len(threads), 1), 8))
+        # Inherited events have no caps, and threads that last are enough for a first look.
+        stack_bytes = session.recorder.stack_bytes
+        armed = [session.probes.prepare(probe, caps, stack_bytes=stack_bytes) for probe in probes]
+        session.probes.enable(*armed)
+        yield
+        session.disarm(*armed)
