@@ -2,14 +2,23 @@
 
 import json
 import logging
+import socket
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
 
+DEADLINE_S = 30.0
+"""For one post with all its retries, since the posts behind it wait."""
 _RETRIES = 5
 _TIMEOUT_S = 10.0
 
 
-def post(url: str, headers: Mapping[str, str], document: object) -> str | None:
-    """Return None once delivered, or why it was given up. Blocks for up to two minutes."""
+def post(
+    url: str, headers: Mapping[str, str], document: object, deadline_s: float = DEADLINE_S
+) -> str | None:
+    """Return None once delivered, or why it was given up."""
     import urllib3  # 2 MiB that a daemon without a webhook need not hold.
 
     logging.getLogger("urllib3").propagate = False  # Its retry warnings name the URL.
@@ -22,17 +31,62 @@ def post(url: str, headers: Mapping[str, str], document: object) -> str | None:
         respect_retry_after_header=False,  # A receiver must not be able to park us for a day.
         raise_on_status=False,
     )
+    deadline = _Deadline(deadline_s)
     try:
-        with urllib3.PoolManager(retries=retry, timeout=_TIMEOUT_S) as pool:
+        parts = urllib3.util.parse_url(url)
+        login = urllib3.make_headers(basic_auth=parts.auth and unquote(parts.auth))
+        sent = {"content-type": "application/json", **login, **headers}
+        with urllib3.connection_from_url(url, retries=retry, timeout=_TIMEOUT_S) as pool:
+            pool.ConnectionCls = deadline.enforced_on(pool.ConnectionCls)
             response = pool.request(
                 "POST",
-                url,
+                parts.request_uri,
                 body=json.dumps(document),
-                headers={"Content-Type": "application/json", **headers},
+                headers={name.title(): value for name, value in sent.items()},
                 redirect=False,
                 preload_content=False,  # The answer's body is not wanted, whatever its size.
             )
             response.close()
-    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-        return type(getattr(error, "reason", None) or error).__name__
-    return None if response.status < 300 else f"HTTP status {response.status}"
+        problem = None if response.status < 300 else f"HTTP status {response.status}"
+    except (urllib3.exceptions.HTTPError, OSError, ValueError, _TooLate) as error:
+        problem = type(getattr(error, "reason", None) or error).__name__
+    finally:
+        deadline.cancel()
+    return f"no whole answer within {deadline_s:.0f} s" if deadline.passed else problem
+
+
+class _TooLate(Exception):
+    """urllib3 does not know it, and so does not retry."""
+
+
+class _Deadline:
+    """urllib3 times each read apart, so a receiver that trickles bytes could hold us for ever."""
+
+    def __init__(self, seconds: float) -> None:
+        self.passed = False
+        self._connection: Any = None
+        self._timer = threading.Timer(seconds, self._hang_up)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def enforced_on(self, connection_class: Any) -> Any:
+        deadline = self
+
+        class Connection(connection_class):  # type: ignore[misc]
+            def connect(self) -> None:
+                deadline._connection = self
+                if not deadline.passed:
+                    super().connect()
+                if deadline.passed:
+                    raise _TooLate
+
+        return Connection
+
+    def _hang_up(self) -> None:
+        self.passed = True
+        if connected := getattr(self._connection, "sock", None):
+            with suppress(OSError):
+                socket.socket.shutdown(connected, socket.SHUT_RDWR)  # Beneath TLS, if there is any.
