@@ -7,10 +7,12 @@ from memwatchdog.model.rules import CaptureMethod, CapturePolicy, Matcher, Targe
 from memwatchdog.model.units import HOUR, KIB, MIB
 from memwatchdog.store import retention
 
+OLD, NEW = "20260101T000000Z-app-1", "20260102T000000Z-app-2"
+
 
 @pytest.fixture
 def root(tmp_path):
-    for name in ("1-old", "2-new"):
+    for name in (OLD, NEW):
         (tmp_path / name).mkdir()
         (tmp_path / name / "incident.json").write_bytes(b"x" * 100 * KIB)
         (tmp_path / name / "core.1").write_bytes(b"x" * 2 * MIB)
@@ -24,9 +26,9 @@ def left(root):
 @pytest.mark.parametrize(
     ("quota", "kept"),
     [
-        (3 * MIB, ["1-old/incident.json", "2-new/core.1", "2-new/incident.json"]),
-        (MIB, ["1-old/incident.json", "2-new/incident.json"]),
-        (150 * KIB, ["2-new/incident.json"]),
+        (3 * MIB, [f"{OLD}/incident.json", f"{NEW}/core.1", f"{NEW}/incident.json"]),
+        (MIB, [f"{OLD}/incident.json", f"{NEW}/incident.json"]),
+        (150 * KIB, [f"{NEW}/incident.json"]),
     ],
 )
 def test_old_goes_before_new_and_large_before_small(root, quota, kept):
@@ -39,18 +41,44 @@ def test_nothing_is_deleted_for_a_capture_that_would_not_fit_anyway(root):
     assert len(left(root)) == 4
 
 
+def test_a_users_own_files_neither_count_nor_go(root):
+    theirs = ["for-vendor.tar", f"{OLD}/core.1.analysed.tar", "kept-copy/incident.json"]
+    (root / "kept-copy").mkdir()
+    for name in theirs:
+        (root / name).write_bytes(b"x" * 6 * MIB)
+
+    assert retention.make_room(root, 5 * MIB)
+    assert retention.take_deletions(root) == []
+    assert retention.make_room(root, 0)
+
+    assert all((root / name).exists() for name in theirs)
+    assert not (root / OLD / "incident.json").exists()
+
+
+def test_older_incidents_stay_where_the_newest_alone_is_over_the_quota(root):
+    assert not retention.make_room(root, MIB, keep=root / NEW)
+    assert len(left(root)) == 4
+
+
+def test_each_deletion_is_noted_once(root):
+    retention.make_room(root, 3 * MIB)
+
+    assert retention.take_deletions(root) == [(f"{root}/{OLD}/core.1", 2 * MIB, "capture.max_disk")]
+    assert retention.take_deletions(root) == []
+
+
 def test_partial_files_are_cleared_and_links_are_not_followed(root, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     (outside / "incident.json").touch()
-    (root / "0-link").symlink_to(outside)
-    (root / "2-new/.core.2.partial").touch()
+    (root / "20250101T000000Z-link-0").symlink_to(outside)
+    (root / f"{NEW}/.core.2.partial").touch()
     (root / ".3-unfinished.partial").mkdir()
 
     retention.clean_partials(root)
-    assert not list(root.glob("**/.*"))
+    assert not list(root.glob("**/.*.partial"))
     retention.make_room(root, 0)
 
-    assert left(root) == ["0-link/incident.json"]
+    assert left(root) == ["20250101T000000Z-link-0/incident.json"]
 
 
 def test_a_hundred_alerts_in_a_day_give_a_dump_a_cooldown():

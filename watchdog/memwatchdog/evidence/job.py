@@ -113,6 +113,8 @@ class Evidence(NamedTuple):
     blamed: "tuple[BlamedLibrary, ...]" = ()
     death: CannotDo | None = None
     """Set if the process did not outlive the capture."""
+    proof: str | None = None
+    """What it found that confirms a leak."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,7 +154,7 @@ class Job:
         free = min(retention.free_bytes(self.folder), self._tmpfs_room_bytes())
         if self.quota_bytes is None:
             return free
-        return max(min(free, self.quota_bytes - retention.used_bytes(self.folder.parent)), 0)
+        return max(min(free, self.quota_bytes - retention.evidence_bytes(self.folder.parent)), 0)
 
     def _tmpfs_room_bytes(self) -> int:
         if not is_in_memory(self.procfs.root, self.folder):

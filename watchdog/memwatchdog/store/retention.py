@@ -1,7 +1,12 @@
-"""Keeps the incident folders within their quota, and clears away what a crash left."""
+"""Keeps the incident folders within their quota, and clears away what a crash left.
+
+Only what memwatchdog wrote is counted or deleted, and each deletion is noted for the daemon's log.
+"""
 
 import fcntl
+import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +21,21 @@ SPARE_BYTES = 32 * MIB
 """Left free on the disk, which the watched process probably needs too."""
 LARGE_BYTES = MIB
 """Files from this size up are dumps, in the main. They go before any incident's record does."""
-_KEPT_LONGEST = ("incident.json", "report.html")
+_RECORD = "incident.json"
+_KEPT_LONGEST = (_RECORD, "report.html")
+_OUR_FOLDER = re.compile(r"\d{8}T\d{6}Z-.*-\d+")
+_OUR_FILE = re.compile(
+    r"incident\.json|report\.html|series\.csv|smaps-(onset|now)\.txt|blame\.(json|folded|pb\.gz)"
+    r"|[a-z]+\.\d+(-\d+)?(\.(zst|json|txt|bin|index\.json))?"  # A method's: core.PID.zst.
+    rf"|\..*{PARTIAL_SUFFIX}"
+)
+_DELETIONS = ".deleted"
+
+
+class Deletion(NamedTuple):
+    path: str
+    size_bytes: int
+    cause: str
 
 
 class _Item(NamedTuple):
@@ -30,29 +49,50 @@ def make_room(
     """Delete old evidence until `needed_bytes` more fit the quota and the disk; say if they do.
 
     Large files go first, from the oldest incident on; then whole incidents, oldest first. `keep`
-    is never touched, and nothing is deleted for a capture that would not fit even so.
+    is never touched, and nothing is deleted where deleting everything would not be enough.
     """
-    folders = [folder for folder in _folders(incidents_root) if not _same(folder, keep)]
+    folders = [one for one in incident_folders(incidents_root) if not keep or one.name != keep.name]
     surplus = max(len(folders) + (keep is not None) - MAX_INCIDENTS, 0)
     for folder in folders[:surplus]:
-        _remove(folder)
-    shortfall = used_bytes(incidents_root) + needed_bytes - max_disk_bytes
-    if needed_bytes:
-        shortfall = max(shortfall, needed_bytes - free_bytes(incidents_root))
+        _delete(incidents_root, folder, f"more than {MAX_INCIDENTS} incidents")
+    over_quota = evidence_bytes(incidents_root) + needed_bytes - max_disk_bytes
+    over_disk = needed_bytes - free_bytes(incidents_root) if needed_bytes else 0
+    shortfall = max(over_quota, over_disk)
     if shortfall <= 0:
         return True
     items = _in_order_of_deletion(folders[surplus:])
-    if needed_bytes and sum(item.size_bytes for item in items) < shortfall:
+    if sum(item.size_bytes for item in items) < shortfall:
         return False
+    cause = "capture.max_disk" if over_quota >= over_disk else "the disk is full"
     for item in items:
-        if shortfall > 0 and _remove(item.path):
+        if shortfall > 0 and _delete(incidents_root, item.path, cause):
             shortfall -= item.size_bytes
     return shortfall <= 0
 
 
+def incident_folders(root: Path) -> list[Path]:
+    """Oldest first: a name starts with its time. What else a user keeps here is left alone."""
+    folders = (record.parent for record in root.glob(f"*/{_RECORD}"))
+    return sorted(
+        one for one in folders if _OUR_FOLDER.fullmatch(one.name) and not one.is_symlink()
+    )
+
+
+def evidence_bytes(incidents_root: Path) -> int:
+    """Return what counts against the quota."""
+    folders = incident_folders(incidents_root)
+    return sum(item.size_bytes for folder in folders for item in _our_files(folder))
+
+
 def used_bytes(path: Path) -> int:
-    """Return what the files under `path` take on disk. A core's holes take nothing."""
-    return sum(item.size_bytes for item in _files(path))
+    """Return what a file, or all files under a folder, take on disk. Holes take nothing."""
+    walked = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in walked if path.is_dir() and not path.is_symlink() else [path]:
+        with suppress(OSError):
+            info = file.lstat()
+            total += min(info.st_size, info.st_blocks * 512)
+    return total
 
 
 def free_bytes(path: Path) -> int:
@@ -63,39 +103,45 @@ def free_bytes(path: Path) -> int:
 
 def clean_partials(incidents_root: Path) -> None:
     """Delete unfinished files and folders. Call it while no capture is running."""
-    for folder in (incidents_root, *_folders(incidents_root)):
-        remove_abandoned(folder, f".*{PARTIAL_SUFFIX}")
+    for folder in (incidents_root, *incident_folders(incidents_root)):
+        for item in remove_abandoned(folder, f".*{PARTIAL_SUFFIX}"):
+            _note(incidents_root, Deletion(str(item.path), item.size_bytes, "left unfinished"))
 
 
-def remove_abandoned(folder: Path, pattern: str) -> None:
+def remove_abandoned(folder: Path, pattern: str) -> list[_Item]:
     """Delete what matches, except a folder that a running dump holds locked."""
+    removed = []
     for path in folder.glob(pattern):
+        item = _Item(path, used_bytes(path))
         with suppress(OSError):
             if path.is_symlink() or not path.is_dir():
                 path.unlink()
-                continue
-            with opened_folder(path) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _remove(path)
+            else:
+                with opened_folder(path) as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(path)
+            removed.append(item)
+    return removed
 
 
-def _folders(root: Path) -> list[Path]:
-    """Oldest first: a name starts with its time. What else a user keeps here is left alone."""
-    records = root.glob("[!.]*/incident.json")
-    return sorted(record.parent for record in records if not record.parent.is_symlink())
+def take_deletions(incidents_root: Path) -> list[Deletion]:
+    """Return the deletions that have been noted since the last call."""
+    deletions = []
+    with suppress(OSError), (incidents_root / _DELETIONS).open("r+b") as notes:
+        fcntl.flock(notes, fcntl.LOCK_EX)
+        for line in notes:
+            with suppress(ValueError, TypeError):
+                path, size_bytes, cause = json.loads(line)
+                deletions.append(Deletion(str(path), int(size_bytes), str(cause)))
+        notes.truncate(0)
+    return deletions
 
 
-def _same(folder: Path, other: Path | None) -> bool:
-    return other is not None and folder.name == other.name
-
-
-def _files(folder: Path) -> Iterator[_Item]:
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                path = Path(parent, name)
-                info = path.lstat()
-                yield _Item(path, min(info.st_size, info.st_blocks * 512))
+def _our_files(folder: Path) -> Iterator[_Item]:
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if _OUR_FILE.fullmatch(path.name):
+                yield _Item(path, used_bytes(path))
 
 
 def _in_order_of_deletion(folders: list[Path]) -> list[_Item]:
@@ -103,7 +149,7 @@ def _in_order_of_deletion(folders: list[Path]) -> list[_Item]:
     remainders = []
     for folder in folders:
         rest = 0
-        for item in sorted(_files(folder), key=lambda item: -item.size_bytes):
+        for item in sorted(_our_files(folder), key=lambda item: -item.size_bytes):
             if item.size_bytes >= LARGE_BYTES and item.path.name not in _KEPT_LONGEST:
                 large.append(item)
             else:
@@ -112,10 +158,24 @@ def _in_order_of_deletion(folders: list[Path]) -> list[_Item]:
     return large + remainders
 
 
-def _remove(path: Path) -> bool:
+def _delete(root: Path, path: Path, cause: str) -> bool:
+    """Delete one file, or a whole incident. A folder that holds a user's own file stays for it."""
+    items = list(_our_files(path)) if path.parent == root else [_Item(path, used_bytes(path))]
+    try:
+        for item in sorted(items, key=lambda item: item.path.name == _RECORD):
+            if item.path.is_dir() and not item.path.is_symlink():
+                shutil.rmtree(item.path)
+            else:
+                item.path.unlink()
+    except OSError:
+        return False
     with suppress(OSError):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    return not os.path.lexists(path)
+        path.rmdir()
+    _note(root, Deletion(str(path), sum(item.size_bytes for item in items), cause))
+    return True
+
+
+def _note(root: Path, deletion: Deletion) -> None:
+    with suppress(OSError), (root / _DELETIONS).open("a") as notes:
+        fcntl.flock(notes, fcntl.LOCK_EX)
+        print(json.dumps(deletion), file=notes)
