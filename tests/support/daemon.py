@@ -90,9 +90,14 @@ class Daemon(subprocess.Popen):
 
     def process(self, pid, when=lambda process: True):
         """Wait until the process is in /status and `when` holds for it."""
+        return self._entry("processes", "pid", pid, when)
 
+    def service(self, name, when=lambda service: True):
+        return self._entry("services", "name", name, when)
+
+    def _entry(self, section, key, value, when):
         def found():
-            self.seen = [p for p in self.status()["processes"] if p["pid"] == pid]
+            self.seen = [p for p in self.status()[section] if p[key] == value]
             return next(filter(when, self.seen), None)
 
         try:

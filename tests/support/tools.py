@@ -14,6 +14,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / "build/tools"
 MEMWATCHDOG = str(Path(sys.executable).with_name("memwatchdog"))
+CGROUP_LIMIT = 96 * 2**20
+"""That of the `limited` fixture."""
 
 
 def unavailable(reason):

@@ -113,7 +113,7 @@ def test_a_mapping_that_grows_downwards_and_merges_is_followed():
 def test_a_kept_reading_lies_near_an_onset_found_later(count, share):
     readings = []
     for minute in range(count):
-        reading = baselines.Reading(minute, zlib.compress(b"%d" % minute))
+        reading = baselines.SmapsReading(minute, zlib.compress(b"%d" % minute))
         readings = baselines.thin([*readings, reading], None, 10**6)
     onset = share * count
 

@@ -94,7 +94,21 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / FILE_NAME).read_bytes() == before
 
 
+def streaks(*lives):
+    counted = Streaks()
+    for life in lives:
+        counted.add(*life)
+    return counted.counts
+
+
 def test_a_life_too_short_to_tell_does_not_break_a_streak():
     lives = [("a", True), ("b", True), ("a", None), ("a", True), ("b", False)]
 
-    assert Streaks(lives).counts == {"a": 2}
+    assert streaks(*[(*life, (n, n + 1)) for n, life in enumerate(lives)]) == {"a": 2}
+
+
+def test_siblings_are_not_lives():
+    workers = [("pool", True, (start, 100 + start)) for start in range(4)]
+
+    assert streaks(*workers) == {"pool": 1}
+    assert streaks(*workers, ("pool", False, (0, 104)), ("pool", True, (105, 200))) == {"pool": 2}

@@ -13,7 +13,13 @@ from memwatchdog.model.incident import BlamedLibrary
 from memwatchdog.model.layout import Growth, Layout, Usage
 from memwatchdog.model.mapping import Region
 from memwatchdog.model.sample import Sample, Signal
-from memwatchdog.model.status import Coverage, DaemonStatus, TargetStatus, Vitals
+from memwatchdog.model.status import (
+    Coverage,
+    DaemonStatus,
+    ProcessStatus,
+    ServiceStatus,
+    WatchStatus,
+)
 from memwatchdog.model.verdict import Assessment, Forecast, Limit, Trend, Verdict
 from tests.support.tools import ROOT
 
@@ -23,22 +29,28 @@ TRENDS = {
     Signal.MEMORY: Trend(Signal.MEMORY, Verdict.LEAKING, "", 11942.5, onset=1),
     Signal.THREADS: Trend(Signal.THREADS, Verdict.GROWING, "", 0.25, onset=1),
 }
-LEAKING = TargetStatus(
+LEAKING = ProcessStatus(
+    "inference",
     "inference",
     4242,
     "trtserver",
     (),
     100,
     Sample(9, 7000, 4000, 2000, 1000, 500, 90000),
-    Vitals(12, 34, 5600, 7800, LIMIT),
     Assessment(Verdict.LEAKING, TRENDS, {Signal.MEMORY: Forecast(LIMIT, 68400, 1, None)}),
+    {
+        Signal.THREADS: 12,
+        Signal.DESCRIPTORS: 34,
+        Signal.KERNEL: 5600,
+        Signal.GPU: 7800,
+        Signal.MAPPINGS: 80,
+    },
+    LIMIT,
     Layout(9, Usage(80), 6500, {Region.HEAP: Usage(1, 4000)}, {"libvendor.so": Usage(4, 900)}),
     Growth(8, {Region.HEAP: 1000}, {}),
     (BlamedLibrary("libvendor.so", 11800.0),),
 )
-UNREAD = TargetStatus(
-    "new", 7, "", (), 0, Sample(0), Vitals(), Assessment(Verdict.LEARNING, {}, {})
-)
+UNREAD = ProcessStatus("new", "new", 7, "", (), 0, Sample(0), Assessment(Verdict.LEARNING, {}, {}))
 
 
 def render(*processes, text=None):
@@ -87,7 +99,10 @@ def test_what_was_not_read_has_no_series():
 
 
 def test_every_metric_is_documented():
-    status = DaemonStatus([LEAKING], [Coverage("inference", 1)], {}, 0.0)
+    forecast = LEAKING.assessment.soonest
+    service = ServiceStatus("inference", (4242,), 5500, TRENDS[Signal.MEMORY], 1.0, forecast)
+    every_signal = LEAKING._replace(values=dict.fromkeys(Signal, 1))
+    status = DaemonStatus(WatchStatus((every_signal,), (service,), (Coverage("inference", 1),)))
     page = b"".join(Metrics("1", lambda: status).page()).decode()
     documented = (ROOT / "docs/metrics.md").read_text()
 

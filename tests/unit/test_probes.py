@@ -8,17 +8,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memwatchdog.analysis.forecast import room
 from memwatchdog.model.rules import Matcher, Target
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import GIB, MIB
 from memwatchdog.probe.bss import parse_bss_bytes
+from memwatchdog.probe.budget import CpuBudget
 from memwatchdog.probe.cgroups import parse_membership, parse_mounts
 from memwatchdog.probe.counters import parse_status
 from memwatchdog.probe.gpu import GpuReader, parse_nvmap
+from memwatchdog.probe.inspection import Host, Inspection
 from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.matching import examine, read_pidfile
+from memwatchdog.probe.polling import poll
 from memwatchdog.probe.procfs import ProcFS, parse_stat
-from memwatchdog.probe.vitals import VitalsReader
 
 STAT_FIELDS = Path("/proc/self/stat").read_bytes().rpartition(b") ")[2]
 NVMAP = "CLIENT                        PROCESS      PID        SIZE\n{}total {:>40}K\n"
@@ -85,8 +88,13 @@ def machine(tmp_path):
     return write
 
 
-def checkup(procfs, limit_bytes=None):
-    return VitalsReader(procfs, 0, None).read(42, Sample(0, anon_bytes=100 * MIB), limit_bytes)
+def polled(procfs):
+    host, sample = Host(procfs, 0, None, CpuBudget(0, 0)), Sample(0, anon_bytes=100 * MIB)
+    return poll(Inspection(host, 42, procfs.stat(42), sample, None, frozenset(), True, {}))
+
+
+def nearest_limit(procfs):
+    return min((one for one in polled(procfs).limits if one.signal is Signal.MEMORY), key=room)
 
 
 def test_the_nearest_limit_may_be_an_ancestors_less_its_other_members(machine):
@@ -101,17 +109,16 @@ def test_the_nearest_limit_may_be_an_ancestors_less_its_other_members(machine):
         }
     )
 
-    limit = checkup(procfs).vitals.limit
+    limit = nearest_limit(procfs)
 
     assert (limit.source, limit.capacity) == ("cgroup /app.slice", 2 * GIB)
     assert limit.used_by_others == 1500 * MIB
-    assert checkup(procfs, 200 * MIB).vitals.limit.source == "configured limit"
 
 
 def test_without_a_cgroup_limit_it_is_the_machines(machine):
-    found = checkup(machine({}))
+    found = polled(procfs := machine({}))
 
-    assert found.vitals.limit.source == "machine memory"
+    assert nearest_limit(procfs).source == "machine memory"
     assert {limit.signal: limit.capacity for limit in found.limits}[Signal.MAPPINGS] == 65530
 
 
@@ -127,7 +134,7 @@ def test_a_sidecar_reads_the_apps_limit_through_the_apps_root(machine):
         }
     )
 
-    assert checkup(procfs).vitals.limit.capacity == 512 * MIB
+    assert nearest_limit(procfs).capacity == 512 * MIB
 
 
 def test_kernel_memory_leaves_out_caches_and_page_tables(machine):
@@ -136,7 +143,7 @@ def test_kernel_memory_leaves_out_caches_and_page_tables(machine):
 
     procfs = machine({f"{own}/cgroup.procs": "42\n", f"{own}/memory.stat": stat})
 
-    assert checkup(procfs).vitals.kernel_bytes == 10 * MIB
+    assert polled(procfs).values[Signal.KERNEL] == 10 * MIB
 
 
 def test_nvmap_memory_draws_on_the_machines(machine, tmp_path):

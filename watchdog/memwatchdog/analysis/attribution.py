@@ -3,15 +3,18 @@
 import heapq
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeVar
 
-from memwatchdog.model.layout import Growth, Layout, MappingUse, Usage
+from memwatchdog.model.layout import Growth, Layout, MappingUse, SharedPages, SharedSegment, Usage
 from memwatchdog.model.mapping import Mapping, Region
 from memwatchdog.model.regions import Placed
 from memwatchdog.model.text import printable
 
 _Key = TypeVar("_Key")
+_SHARED, _FILE = Region.SHARED, Region.FILE  # Looking a member up is slow, for every mapping.
+_LARGE_SEGMENTS = 16
+"""So many are remembered one by one, to find out which processes share them."""
 
 Measure = Callable[[Usage], int]
 
@@ -26,25 +29,57 @@ def present(usage: Usage) -> int:
     return usage.rss_bytes + usage.swap_bytes
 
 
-def summarize(placed: Iterable[Placed], time: float = 0.0) -> Layout:
+def summarize(
+    placed: Iterable[Placed], time: float = 0.0, open_inodes: Container[int] = ()
+) -> Layout:
+    """`open_inodes` are those of memory files, which are counted whole and not as segments."""
     sums: defaultdict[tuple[Region, str | None], list[int]] = defaultdict(lambda: [0] * 5)
-    pss_bytes = 0
+    pss_bytes = dirty_bytes = file_size_bytes = 0
+    shared: list[Mapping] = []
     for mapping, region, library in placed:
         row = sums[region, library]
         row[0] += 1
+        if region is _SHARED:
+            shared.append(mapping)
+        elif region is _FILE:
+            file_size_bytes += mapping.size_bytes
         if mapping.rss_bytes or mapping.swap_bytes:
             row[1] += mapping.rss_bytes
             row[2] += mapping.swap_bytes
-            row[3] += mapping.anon_bytes
-            row[4] += mapping.lazy_free_bytes
             pss_bytes += mapping.pss_bytes
+            if mapping.anon_bytes:
+                row[3] += mapping.anon_bytes
+                row[4] += mapping.lazy_free_bytes
+                dirty_bytes += mapping.private_dirty_bytes
     parts = {key: _usage(key[0], *row) for key, row in sums.items()}
+    anon_bytes, lazy_free_bytes = (sum(row[column] for row in sums.values()) for column in (3, 4))
+    segments = _segments(mapping for mapping in shared if mapping.inode not in open_inodes)
+    pages = SharedPages(
+        lazy_free_bytes,
+        inherited_bytes=max(anon_bytes - dirty_bytes - lazy_free_bytes, 0),
+        segment_size_bytes=sum(segment.size_bytes for segment in segments),
+        segment_rss_bytes=sum(segment.rss_bytes for segment in segments),
+        large_segments=tuple(segments[:_LARGE_SEGMENTS]),
+        small_segment_pss_bytes=sum(segment.pss_bytes for segment in segments[_LARGE_SEGMENTS:]),
+        backed_size_bytes=file_size_bytes + sum(mapping.size_bytes for mapping in shared),
+    )
     regions = {
         region: _add(usage for (where, _), usage in parts.items() if where is region)
         for region in dict.fromkeys(region for region, _ in parts)
     }
     libraries = {library: usage for (_, library), usage in parts.items() if library}
-    return Layout(time, _add(regions.values()), pss_bytes, regions, libraries)
+    return Layout(time, _add(regions.values()), pss_bytes, regions, libraries, pages)
+
+
+def _segments(mappings: Iterable[Mapping]) -> list[SharedSegment]:
+    """Largest first."""
+    sums: dict[int, SharedSegment] = {}
+    for one in mappings:
+        _, size, rss, pss = sums.get(one.inode, (0, 0, 0, 0))
+        sums[one.inode] = SharedSegment(
+            one.inode, size + one.size_bytes, rss + one.rss_bytes, pss + one.pss_bytes
+        )
+    return sorted(sums.values(), key=lambda segment: -segment.rss_bytes)
 
 
 def _usage(region: Region, mappings: int, rss: int, swap: int, anon: int, lazy_free: int) -> Usage:

@@ -1,16 +1,20 @@
 """Keeps a few past readings of smaps, so that one lies near any onset that is found later."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from memwatchdog.analysis.accounting import Charges
 
 _MAX_READINGS = 16
 _CHUNK_BYTES = 128 * 1024
 
 
-class Reading(NamedTuple):
+class SmapsReading(NamedTuple):
     time: float
     compressed: bytes
+    charges: Charges | None = None
+    """What smaps does not show, at that time. A restart loses it."""
 
     def text(self) -> Iterator[bytes]:
         """Yield smaps as the kernel gave it, in pieces: it can run to tens of megabytes."""
@@ -19,8 +23,15 @@ class Reading(NamedTuple):
             rest = inflater.unconsumed_tail
             yield chunk
 
+    def is_whole(self) -> bool:
+        """Say whether one that was stored still passes its checksum."""
+        try:
+            return sum(map(len, self.text())) > 0
+        except zlib.error:
+            return False
 
-def at_onset(readings: list[Reading], onset: float | None) -> Reading:
+
+def at_onset(readings: Sequence[SmapsReading], onset: float | None) -> SmapsReading:
     """Return the reading to measure growth from; the first, where there is no onset.
 
     One from after the onset misses some of the leak but keeps its proportions, while one from
@@ -32,7 +43,7 @@ def at_onset(readings: list[Reading], onset: float | None) -> Reading:
     return min(earlier, key=lambda r: r.time - onset if r.time >= onset else 4 * (onset - r.time))
 
 
-def thin(readings: list[Reading], onset: float | None, max_bytes: int) -> list[Reading]:
+def thin(readings: list[SmapsReading], onset: float | None, max_bytes: int) -> list[SmapsReading]:
     """Drop readings so that gaps widen with age. The newest stays, and the onset's or first."""
     kept = list(readings)
     needed = at_onset(kept, onset)

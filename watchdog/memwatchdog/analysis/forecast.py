@@ -28,10 +28,9 @@ def peak_now(floors: Floors, start: float, slope: float) -> float:
 
 
 def forecast(limit: Limit, peak: float, rate: Rate) -> Forecast:
-    left, (slowest, fastest) = max(0.0, room(limit) - peak), rate.range
-    return Forecast(
-        limit, left / rate.slope, left / fastest, left / slowest if slowest > 0 else None
-    )
+    left = max(0.0, room(limit) - peak)
+    slope, slowest, fastest = (own + limit.others_per_second for own in (rate.slope, *rate.range))
+    return Forecast(limit, left / slope, left / fastest, left / slowest if slowest > 0 else None)
 
 
 @dataclass(slots=True)

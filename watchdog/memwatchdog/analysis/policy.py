@@ -1,9 +1,13 @@
 """Decides whether to capture, and what a run of restarts means. Acting is for others."""
 
-from collections.abc import Iterable
+import math
+from dataclasses import replace
 from typing import Literal
 
+from memwatchdog.model.incident import Artifact, Incident
 from memwatchdog.model.rules import CapturePolicy, Target
+from memwatchdog.model.units import format_duration
+from memwatchdog.model.verdict import AlertKind
 
 Decision = Literal["capture", "not_asked", "cooling_down"]
 
@@ -15,27 +19,53 @@ def decide(target: Target, since_capture_s: float, policy: CapturePolicy) -> Dec
     return "cooling_down" if since_capture_s < policy.cooldown_s else "capture"
 
 
+class Cooldowns:
+    """Each trigger of each target has its own, so a leak's capture never holds back a last core."""
+
+    def __init__(self) -> None:
+        self._captured_at: dict[tuple[str, AlertKind], float] = {}
+
+    def start(self, incident: Incident, now: float) -> None:
+        self._captured_at[incident.target, incident.trigger] = now
+
+    def plan(self, incident: Incident, target: Target, now: float) -> Incident:
+        """Return the incident with the methods to run, or with why each is refused."""
+        since_s = now - self._captured_at.get((incident.target, incident.trigger), -math.inf)
+        if decide(target, since_s, incident.policy) == "capture":
+            self.start(incident, now)
+            return replace(incident, methods=target.capture)
+        why = f"The last capture was {format_duration(since_s)} ago, within capture.cooldown."
+        refusals = tuple(Artifact(method, "refused", detail=why) for method in target.capture)
+        return replace(incident, artifacts=refusals)
+
+
 class Streaks:
     """For each target, how many of its last lives in a row leaked before they ended.
 
     A life too short for a verdict says nothing either way, so a service's passing helpers and
-    its failed starts do not hide the pattern.
+    its failed starts do not hide the pattern. Nor does one that ran beside the last one counted:
+    siblings are not lives.
     """
 
     _MAX_TARGETS = 1000
 
-    def __init__(self, lives: Iterable[tuple[str, bool | None]] = ()) -> None:
+    def __init__(self) -> None:
         self.counts: dict[str, int] = {}
-        for target, leaked in lives:
-            self.add(target, leaked)
+        self._counted_until: dict[str, float] = {}
 
-    def add(self, target: str, leaked: bool | None) -> int:
-        if leaked is None:
+    def add(self, target: str, leaked: bool | None, span: tuple[float, float]) -> int:
+        """Return the streak that this life has lengthened, or 0. `span` is when it lived."""
+        start, end = span
+        if leaked is None or (start + end) / 2 < self._counted_until.get(target, -math.inf):
             return 0
-        earlier = self.counts.pop(target, 0)
-        count = earlier + 1 if leaked else 0
+        count = self.counts.pop(target, 0) + 1 if leaked else 0
+        self._forget(target)
         if count:
-            self.counts[target] = count
+            self.counts[target], self._counted_until[target] = count, end
         if len(self.counts) > self._MAX_TARGETS:
-            del self.counts[next(iter(self.counts))]
+            self._forget(next(iter(self.counts)))
         return count
+
+    def _forget(self, target: str) -> None:
+        self.counts.pop(target, None)
+        self._counted_until.pop(target, None)

@@ -73,7 +73,9 @@ def _run(method: CaptureMethod, job: Job) -> Artifact:
         notes += [str(evidence.death)] if evidence.death else []
         detail = f"{evidence.detail}. {' '.join(notes)}" if notes else evidence.detail
         if evidence.blamed:
-            incidents.update(job.folder, lambda now: replace(now, blamed=evidence.blamed))
+            incidents.update(
+                job.folder, lambda now: replace(now, blamed=evidence.blamed, proof=evidence.proof)
+            )
         names = tuple(path.name for path in evidence.files)
         return Artifact(method, "ok", names, evidence.pause_seconds, detail)
     except Refused as error:

@@ -41,7 +41,7 @@ def command(
     """
     if bool(argv) == bool(pid):
         raise click.UsageError("Give either --pid N, or a command after --.")
-    from memwatchdog.cli.checking import check
+    from memwatchdog.cli.soak_test import check
     from memwatchdog.config import load_settings
 
     outcome = check(argv, pid, load_settings(config_file), duration_s, junit, as_json=as_json)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from memwatchdog.analysis.policy import Streaks
 from memwatchdog.cli.common import config_option, duration, json_option, print_json
 from memwatchdog.model.errors import BadInput
 from memwatchdog.store.files import writing
@@ -38,6 +37,7 @@ def command(
     Example:
       memwatchdog history inference --export inference.csv
     """
+    from memwatchdog.analysis.policy import Streaks
     from memwatchdog.config import load_settings
     from memwatchdog.report.lives import show_lives
 
@@ -48,7 +48,7 @@ def command(
         lives = [
             life
             for life in known
-            if target in (None, life.target, life.name, str(life.pid))
+            if target in (None, life.target, life.service, life.name, str(life.pid))
             and pid in (None, life.pid)
             and life.last_time + life.clock_offset >= after
         ]
@@ -59,12 +59,14 @@ def command(
             _export(reader, _newest(lives), after, export)
             return
         events = {life.key: reader.events(life.key) for life in lives if life.leaked}
-    streaks = Streaks((life.target, life.died_leaking) for life in lives).counts
+    streaks = Streaks()
+    for life in sorted(lives, key=lambda life: life.span[1]):
+        streaks.add(life.target, life.died_leaking, life.span)
     if as_json:
         documents = [_document(life, events.get(life.key, [])) for life in lives]
-        print_json({"lives": documents, "leaking_lives": streaks})
+        print_json({"lives": documents, "leaking_lives": streaks.counts})
     else:
-        show_lives(lives, events, streaks)
+        show_lives(lives, events, streaks.counts)
 
 
 def _newest(lives: list[Life]) -> Life:
@@ -80,7 +82,7 @@ def _newest(lives: list[Life]) -> Life:
 def _export(reader: HistoryReader, life: Life, after: float, name: str) -> None:
     samples = reader.samples(life.key, after=after - life.clock_offset)
     pieces, path = write_series(samples, life.clock_offset), Path(name)
-    if name == "-" or (path.exists() and not path.is_file()):
+    if name == "-" or path.is_symlink() or (path.exists() and not path.is_file()):
         with click.open_file(name, "wb") as stream:
             stream.writelines(pieces)
         return
@@ -95,7 +97,7 @@ def _document(life: Life, events: list[Event]) -> dict[str, object]:
     def unix(when: float) -> float:
         return round(when + life.clock_offset, 3)
 
-    plain = ("target", "name", "pid", "samples", "verdict", "reason", "leaked", "ending")
+    plain = ("target", "service", "name", "pid", "samples", "verdict", "reason", "leaked", "ending")
     return {
         **{key: getattr(life, key) for key in plain},
         "first_seen": unix(life.first_time),

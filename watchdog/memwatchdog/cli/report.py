@@ -111,7 +111,7 @@ def _from_history(settings: "Settings", target: str | None) -> "tuple[list[Story
         ]
         lives.sort(key=lambda life: (list(Verdict).index(life.verdict), life.leaked))
         for life in lives[-MAX_STORIES:]:
-            _, monitor, readings, _ = recover(reader, life, settings.detect_rules)
+            _, monitor, readings = recover(reader, life, settings.detect_rules)
             story = sources.from_life(reader, life, monitor, readings)
             found = evidence.get(ProcessKey(life.boot_id, life.pid, life.start_ticks))
             stories.append(sources.with_evidence(story, *found) if found else story)

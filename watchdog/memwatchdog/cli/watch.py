@@ -45,7 +45,7 @@ def command(
     """
     if bool(argv) == bool(process):
         raise click.UsageError("Give either a pid or a name, or a command after --.")
-    from memwatchdog.cli.watching import rules_for_watch, watch
+    from memwatchdog.cli.live_view import rules_for_watch, watch
 
     rules = rules_for_watch(config_file, interval, min_duration)
     watch(process or argv, rules, duration_s, limit, as_json=as_json)

@@ -126,6 +126,7 @@ class Settings(BaseSettings):
 
     listen: Listen = Address("127.0.0.1", 19256)
     state_dir: FullPath = Field(default_factory=default_state_dir)
+    host_name: _Text = Field(default_factory=lambda: printable(os.uname().nodename))
     interval: Annotated[float, seconds(0.01, HOUR)] = _WATCH.interval_s
     smaps_interval: Annotated[float, seconds(0.01, DAY)] | None = None
     max_processes: Annotated[int, Field(gt=0, le=100_000)] = _WATCH.max_processes

@@ -1,17 +1,100 @@
 """Runs the capture child for an incident, and tidies up after one that did not finish."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from memwatchdog.daemon.children import Children
-from memwatchdog.daemon.log import log
+from memwatchdog.daemon.log import failed, log
 from memwatchdog.daemon.state_dir import StateDir
-from memwatchdog.model.incident import Artifact, Incident
-from memwatchdog.model.units import format_duration
+from memwatchdog.export.metrics import Metrics
+from memwatchdog.model.errors import MemwatchdogError
+from memwatchdog.model.incident import Artifact, BlamedLibrary, Incident
+from memwatchdog.model.units import format_duration, format_rate
+from memwatchdog.model.verdict import AlertKind
 from memwatchdog.probe.pauses import resume_abandoned
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store import incidents, retention
+from memwatchdog.watcher.workers import Inbox, Workers
+
+_MAX_WAITING = 50
+
+
+class Captured(NamedTuple):
+    blamed: tuple[BlamedLibrary, ...] = ()
+    proof: str | None = None
+
+
+class CaptureQueue:
+    """A process about to be killed does not wait behind another's minute of tracing."""
+
+    def __init__(
+        self, state_dir: StateDir, metrics: Metrics, inbox: Inbox, storage: Workers
+    ) -> None:
+        self._state_dir, self._metrics, self._storage = state_dir, metrics, storage
+        self._children = Children()
+        self._queues = {
+            trigger: Workers("capture", inbox, failed, max_waiting=_MAX_WAITING)
+            for trigger in (AlertKind.LEAK, AlertKind.LIMIT_NEAR)
+        }
+
+    @property
+    def busy(self) -> bool:
+        return any(queue.busy for queue in self._queues.values())
+
+    def stop(self) -> None:
+        self._children.stop()
+
+    def capture(self, folder: Path, record: Incident, then: Callable[[Captured], None]) -> None:
+        def report(done: Incident | None) -> None:
+            self._report(folder, record, done)
+            then(Captured(done.blamed, done.proof) if done else Captured())
+
+        self._submit(capture, folder, record, report)
+
+    def refresh(self, folder: Path, record: Incident) -> None:
+        self._submit(refresh, folder, record, lambda _: None)
+
+    def _submit(
+        self,
+        work: Callable[[Children, StateDir, Path, float], Incident],
+        folder: Path,
+        record: Incident,
+        then: Callable[[Incident | None], None],
+    ) -> None:
+        job = partial(work, self._children, self._state_dir, folder, record.policy.deadline_s)
+        if not self._queues[record.trigger].submit(partial(_attempt, job), then):
+            job = partial(abandon, folder, "Too many other captures were waiting")
+            self._storage.submit(partial(_attempt, job), then)
+
+    def _report(self, folder: Path, record: Incident, done: Incident | None) -> None:
+        about = {"target": record.target, "service": record.service_name, "pid": record.pid}
+        lost = (*record.artifacts, *(Artifact(method, "failed") for method in record.methods))
+        for artifact in done.artifacts if done else lost:
+            method, result = artifact.method.value, artifact.result
+            self._metrics.captures.labels(record.target, method, result).inc()
+            (log.info if result == "ok" else log.warning)(
+                "evidence captured" if result == "ok" else f"capture {result}",
+                **about,
+                method=method,
+                files=[f"{folder}/{name}" for name in artifact.files] or None,
+                pause_seconds=artifact.pause_seconds and round(artifact.pause_seconds, 3),
+                detail=artifact.detail or None,
+            )
+        for one in done.blamed if done else ():
+            rate = format_rate(one.bytes_per_second)
+            log.warning("library blamed", **about, library=one.library, via=one.function, rate=rate)
+
+
+def _attempt(work: Callable[[], Incident]) -> Incident | None:
+    try:
+        return work()
+    except (MemwatchdogError, OSError) as error:  # The disk is full, or the folder is gone.
+        failed(error)
+        return None
 
 
 def tidy(state_dir: StateDir) -> None:

@@ -5,12 +5,14 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 _TAIL_BYTES = 2048
 _GRACE_S = 0.5
+_PR_SET_PDEATHSIG = 1
 
 
 class Exit(NamedTuple):
@@ -21,8 +23,10 @@ class Exit(NamedTuple):
 
 
 class Children:
-    def __init__(self) -> None:
+    def __init__(self, *, end_with_us: bool = False) -> None:
+        """With `end_with_us`, the kernel ends each child even if we are killed outright."""
         self.stopping = False
+        self._end_with_us = end_with_us
 
     def stop(self) -> None:
         """Have each running `run` end its child. For any thread."""
@@ -49,6 +53,7 @@ class Children:
             cwd="/",
             env={**inherited, **variables},
             start_new_session=True,
+            preexec_fn=_ending_with_parent() if self._end_with_us else None,  # noqa: PLW1509
         )
         assert child.stdin
         assert child.stdout
@@ -76,6 +81,14 @@ class Children:
             if ended:
                 break
         return output
+
+
+def _ending_with_parent() -> Callable[[], object]:
+    """The call is made ready before the fork, so the child takes no lock that a thread may hold."""
+    import ctypes
+
+    arguments = map(ctypes.c_ulong, (signal.SIGTERM, 0, 0, 0))
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, *arguments)
 
 
 def _end_group(child: subprocess.Popen[bytes]) -> None:

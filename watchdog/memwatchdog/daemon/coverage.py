@@ -15,7 +15,7 @@ class CoverageLog:
             self._said.add((problem, target))
             return (problem, target) not in said
 
-        for coverage in watcher.coverage():
+        for coverage in watcher.status.targets:
             target = coverage.target
             if not coverage.processes and not coverage.left_out and is_news("missing", target):
                 denied = watcher.denied

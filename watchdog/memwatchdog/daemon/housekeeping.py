@@ -1,7 +1,6 @@
 """Schedules the periodic chores, which then run on the daemon's own thread."""
 
 import logging
-import time
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 
@@ -10,14 +9,10 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 from memwatchdog.daemon.log import log
+from memwatchdog.probe.machine import clock_offset
 from memwatchdog.watcher.workers import Inbox
 
 _CLOCK_STEP_S = 2.0
-
-
-def clock_offset() -> float:
-    """Return what turns the monotonic clock into Unix seconds, as of now."""
-    return round(time.time() - time.monotonic(), 3)
 
 
 class _After(BaseTrigger):  # type: ignore[misc]
@@ -35,6 +30,7 @@ class Housekeeping:
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         self._inbox = inbox
         self._offset = clock_offset()
+        self._periods: dict[str, float] = {}
         self._scheduler = BackgroundScheduler(
             timezone=timezone.utc,
             executors={"default": DebugExecutor()},  # Jobs only post, so they need no threads.
@@ -43,8 +39,13 @@ class Housekeeping:
         self._scheduler.start()
 
     def every(self, period_s: float, name: str, chore: Callable[[], None]) -> None:
-        """Schedule a chore, in place of any of that name."""
+        """Schedule a chore. One of that name keeps its turn, or reloads would postpone it."""
+        earlier, self._periods[name] = self._periods.get(name), period_s
+        if earlier == period_s:
+            return
         post = self._inbox.post
+        if earlier:
+            post(chore)
         self._scheduler.add_job(post, _After(period_s), [chore], id=name, replace_existing=True)
 
     def follow_clock(self) -> None:

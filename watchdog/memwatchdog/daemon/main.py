@@ -8,14 +8,16 @@ from functools import partial
 
 from memwatchdog import __version__
 from memwatchdog.config import Settings
+from memwatchdog.daemon import captures
 from memwatchdog.daemon import log as logs
-from memwatchdog.daemon.actions import Actions
-from memwatchdog.daemon.archive import Archive
+from memwatchdog.daemon.captures import CaptureQueue
 from memwatchdog.daemon.coverage import CoverageLog
-from memwatchdog.daemon.desk import Desk
-from memwatchdog.daemon.filing import Cabinet
-from memwatchdog.daemon.housekeeping import Housekeeping, clock_offset
+from memwatchdog.daemon.history_store import HistoryStore
+from memwatchdog.daemon.housekeeping import Housekeeping
+from memwatchdog.daemon.incident_manager import IncidentManager
+from memwatchdog.daemon.incident_store import IncidentStore
 from memwatchdog.daemon.log import log
+from memwatchdog.daemon.notifications import Notifications
 from memwatchdog.daemon.recorder import Recorder
 from memwatchdog.daemon.routes import routes
 from memwatchdog.daemon.state_dir import StateDir
@@ -23,23 +25,21 @@ from memwatchdog.daemon.systemd import Notifier
 from memwatchdog.export.metrics import Metrics
 from memwatchdog.export.server import Server, listen
 from memwatchdog.model.errors import BadInput
-from memwatchdog.model.incident import Ending
+from memwatchdog.model.phrases import headline
+from memwatchdog.model.process import Fate
 from memwatchdog.model.status import DaemonStatus
 from memwatchdog.model.units import format_size
-from memwatchdog.model.verdict import Alert
+from memwatchdog.model.verdict import Alert, AlertKind, Verdict
+from memwatchdog.probe.machine import clock_offset
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.watcher.listener import Listener
 from memwatchdog.watcher.loop import Watcher
-from memwatchdog.watcher.subject import Subject
+from memwatchdog.watcher.process import WatchedProcess
+from memwatchdog.watcher.service import WatchedService
 from memwatchdog.watcher.workers import Inbox, Workers
 
 _FLUSHES_PER_SNAPSHOT = 12
 _SHUTDOWN_S = 1.5
-_ENDINGS = {
-    "oom_killed": "the OOM killer took the process",
-    "exited": "the process exited",
-    "released": "the process ran another program, or no longer matches",
-}
 
 
 class Daemon(Listener):
@@ -55,16 +55,20 @@ class Daemon(Listener):
         self._notifier = Notifier()
         self._metrics = Metrics(__version__, self._status)
         self._storage = Workers("storage", inbox, logs.failed, max_waiting=10_000)
-        self._archive = Archive(state_dir)
-        self._recorder = Recorder(self._archive, self._storage, procfs)
-        self._actions = Actions(settings, inbox, self._metrics)
-        cabinet = Cabinet(state_dir, self._archive)
-        self._desk = Desk(
-            state_dir, cabinet, self._recorder, self._actions, self._metrics, inbox, self._storage
+        self._history = history = HistoryStore(state_dir)
+        self._recorder = recorder = Recorder(history, self._storage, procfs)
+        self._notifications = Notifications(settings, inbox, self._metrics)
+        self._captures = CaptureQueue(state_dir, self._metrics, inbox, self._storage)
+        store = IncidentStore(state_dir, history)
+        self._incidents = IncidentManager(
+            store, recorder, self._notifications, self._captures, self._storage
         )
-        self._desk.recover()
-        self._recorder.recover(settings.detect_rules)
+        captures.tidy(state_dir)
+        store.log_deletions()
+        self._incidents.recover()
+        recorder.recover(settings.detect_rules)
         self._watcher = Watcher(settings.watch_rules, self, inbox, procfs)
+        self._watcher.adopt(recorder.families(settings.watch_rules))
         self._housekeeping = Housekeeping(inbox)
         self._coverage = CoverageLog()
 
@@ -73,7 +77,7 @@ class Daemon(Listener):
         metrics.last_pass.set_function(lambda: watcher.last_pass_at + clock_offset())
         metrics.pass_duration.set_function(lambda: watcher.pass_duration_s)
         metrics.stalled.set_function(lambda: watcher.stalled)
-        metrics.storage_up.set_function(lambda: self._archive.healthy)
+        metrics.storage_up.set_function(lambda: self._history.healthy)
         self._apply(settings)
         gc.freeze()  # What start-up made stays for good; the collector need not walk it.
         while not watcher.settled and not self._stopping:
@@ -91,62 +95,64 @@ class Daemon(Listener):
         while not self._stopping:
             if ticked and watcher.settled:
                 self._coverage.update(watcher)
+                self._incidents.tick()
             self._housekeeping.follow_clock()
             if not watcher.stalled:
                 self._notifier.feed_watchdog()
             ticked = watcher.step(self._notifier.feed_every_s)
         self._shut_down()
 
-    def started(self, subject: Subject) -> None:
-        alerts = self._recorder.begin(subject)
+    def started(self, process: WatchedProcess, service: WatchedService) -> None:
+        self._recorder.begin(process, service)
+        status = process.status
         log.info(
-            "watching",
-            target=subject.target.name,
-            pid=subject.process.pid,
-            name=subject.found.name,
-            earlier_samples=subject.samples or None,
+            "watching", **_about(process), name=status.name, earlier_samples=status.samples or None
         )
-        self._desk.adopt(subject)
-        if alerts:
-            self._watcher.announce(subject, alerts)
+        self._incidents.adopt(process, service)
 
-    def sampled(self, subjects: list[Subject]) -> None:
-        self._recorder.add_samples(subjects)
+    def sampled(self, processes: list[WatchedProcess]) -> None:
+        self._recorder.add_samples(processes)
 
-    def alerted(self, subject: Subject, alert: Alert) -> None:
-        self._recorder.add_alert(subject, alert)
-        self._desk.alerted(subject, alert)
+    def alerted(self, process: WatchedProcess, alert: Alert) -> None:
+        self._recorder.add_alert(process, alert)
+        about = _about(process) | {"signal": alert.trend.signal.value, "reason": alert.trend.reason}
+        trends = process.status.assessment.trends.values()
+        if alert.kind is AlertKind.CLEARED:
+            log.info("leak cleared", **about)
+        elif alert.kind is AlertKind.LEAK and sum(t.verdict is Verdict.LEAKING for t in trends) > 1:
+            log.warning("also rising", **about, summary=headline(alert.trend, None, alert.forecast))
 
-    def ended(self, subject: Subject, *, died: bool, oom_killed: bool | None) -> None:
-        ending = "oom_killed" if oom_killed else "exited" if died else "released"
-        target, rss = subject.target.name, subject.sample.rss_bytes
-        (log.error if oom_killed else log.info)(
-            "process OOM-killed" if oom_killed else "process ended",
-            target=target,
-            pid=subject.process.pid,
-            cause=_ENDINGS[ending],
-            verdict=subject.assessment.verdict.value,
+    def ended(self, process: WatchedProcess, service: WatchedService, fate: Fate) -> None:
+        status, killed = process.status, fate is Fate.OOM_KILLED
+        rss = status.sample.rss_bytes
+        (log.error if killed else log.info)(
+            "process OOM-killed" if killed else "process ended",
+            **_about(process),
+            cause=fate.describe(),
+            verdict=status.assessment.verdict.value,
             rss=None if rss is None else format_size(rss),
         )
-        if oom_killed:
-            self._metrics.oom_kills.labels(target).inc()
-        if (lives := self._recorder.end(subject, ending)) > 1:
+        if killed:
+            self._metrics.oom_kills.labels(status.target).inc()
+        if (lives := self._recorder.end(process, service, fate)) > 1:
             log.warning(
-                "leaks in every life", target=target, lives=lives, see="memwatchdog history"
+                "leaks in every life", target=status.target, lives=lives, see="memwatchdog history"
             )
-        self._desk.ended(
-            subject, _ENDINGS[ending], Ending(time.time(), oom_killed) if died else None
-        )
+        self._incidents.ended(process, service, fate)
+
+    def services_sampled(self, services: list[WatchedService]) -> None:
+        self._recorder.add_service_samples(services)
+
+    def service_changed(self, service: WatchedService) -> None:
+        self._incidents.review(service)
 
     def failed(self, error: Exception) -> None:
         self._metrics.read_errors.inc()
         logs.failed(error)
 
     def _status(self) -> DaemonStatus:
-        streaks = dict(self._recorder.streaks.counts)
-        return DaemonStatus(
-            self._watcher.statuses(), self._watcher.coverage(), streaks, clock_offset()
-        )
+        streaks = self._recorder.streaks.counts.copy()
+        return DaemonStatus(self._watcher.latest_status(), streaks, clock_offset())
 
     def _catch_signals(self) -> None:
         def stop(*_: object) -> None:
@@ -158,7 +164,7 @@ class Daemon(Listener):
         signal.signal(signal.SIGHUP, lambda *_: self._inbox.post(self._reload))
 
     def _apply(self, settings: Settings) -> None:
-        self._settings = self._actions.settings = settings
+        self._settings = self._notifications.settings = settings
         for target in settings.watched_targets:
             self._metrics.expect(target)
         period_s = settings.flush_interval_s
@@ -170,12 +176,12 @@ class Daemon(Listener):
         history = self._settings.history
         if self._watcher.settled:
             self._recorder.release_unclaimed()
-            self._desk.close_unclaimed()
+            self._incidents.close_unclaimed()
         self._recorder.flush()
         self._storage.submit(
-            partial(self._archive.prune, history.max_disk, history.full_resolution)
+            partial(self._history.prune, history.max_disk, history.full_resolution)
         )
-        self._desk.review()
+        self._incidents.save_again()
 
     def _reload(self) -> None:
         self._notifier.reloading()
@@ -196,11 +202,20 @@ class Daemon(Listener):
         deadline = time.monotonic() + _SHUTDOWN_S
         self._notifier.send("STOPPING=1")
         self._housekeeping.close()
-        self._desk.stop()
+        self._captures.stop()
+        self._notifications.stop()
         self._watcher.close()
         self._recorder.flush(state=True)
-        while (self._storage.busy or self._desk.busy) and time.monotonic() < deadline:
+        while self._is_busy() and time.monotonic() < deadline:
             self._inbox.serve(0.02)
         if not self._storage.busy:
-            self._archive.close()
+            self._history.close()
         log.info("stopped")
+
+    def _is_busy(self) -> bool:
+        return self._storage.busy or self._captures.busy or self._notifications.running_a_command
+
+
+def _about(process: WatchedProcess) -> dict[str, object]:
+    status = process.status
+    return {"target": status.target, "service": status.service, "pid": status.pid}

@@ -1,31 +1,36 @@
-"""Gathers samples and events into batches for the archive."""
+"""Gathers samples and events into batches for the history."""
 
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from memwatchdog.analysis.policy import Streaks
-from memwatchdog.daemon.archive import Archive
-from memwatchdog.daemon.housekeeping import clock_offset
+from memwatchdog.daemon.history_store import HistoryStore
+from memwatchdog.daemon.log import log
 from memwatchdog.daemon.recovery import Recovered, recover
-from memwatchdog.model.process import ProcessKey
-from memwatchdog.model.rules import DetectRules
+from memwatchdog.model.process import Fate, ProcessKey
+from memwatchdog.model.rules import DetectRules, Target, WatchRules
 from memwatchdog.model.verdict import Alert, AlertKind
+from memwatchdog.probe.machine import clock_offset
 from memwatchdog.probe.procfs import ProcFS
-from memwatchdog.store.history import Entry, Event, Life
+from memwatchdog.store.history import Entry, Event, HistoryReader, Life
 from memwatchdog.store.history.blocks import Batch
-from memwatchdog.watcher.subject import Subject
+from memwatchdog.store.history.records import SERVICE_PID
+from memwatchdog.watcher.process import WatchedProcess
+from memwatchdog.watcher.service import WatchedService
 from memwatchdog.watcher.workers import Workers
 
 _MIN_SAMPLES = 3
 """A process that comes and goes in fewer is not stored: churn must not push out real history."""
 
+_Watched = WatchedProcess | WatchedService
+
 
 @dataclass(slots=True)
-class _Page:
-    """What waits to be written about one subject."""
+class _Pending:
+    """What waits to be written about one life."""
 
     key: str
     first_time: float
@@ -37,110 +42,195 @@ class _Page:
 
 
 class Recorder:
-    def __init__(self, archive: Archive, storage: Workers, procfs: ProcFS) -> None:
-        self._archive, self._storage, self._procfs = archive, storage, procfs
-        self._pages: dict[Subject, _Page] = {}
+    """A service's own series is stored from when it has a second process."""
+
+    def __init__(self, history: HistoryStore, storage: Workers, procfs: ProcFS) -> None:
+        self._history, self._storage, self._procfs = history, storage, procfs
+        self._pending: dict[_Watched, _Pending] = {}
         self._finished: list[tuple[Entry, Batch]] = []
         self._recovered: dict[str, Recovered] = {}
         self.streaks = Streaks()
 
     def recover(self, rules: DetectRules) -> None:
         """Call once, before anything is watched."""
-        with self._archive.guarded():
-            reader = self._archive.history().reader
+        with self._history.guarded():
+            reader = self._history.history().reader
             for life in reader.lives():
-                if life.ending is None:
-                    if self._procfs.is_running(
-                        ProcessKey(life.boot_id, life.pid, life.start_ticks)
-                    ):
-                        self._recovered[life.key.rpartition("@")[0]] = recover(reader, life, rules)
-                        continue
-                    life = life._replace(ending="unseen")
-                    self._finished.append((Entry(life), Batch()))
-                self.streaks.add(life.target, life.died_leaking)
+                key = ProcessKey(life.boot_id, life.pid, life.start_ticks)
+                running = life.ending is None and self._procfs.is_running(key)
+                self._take_over(reader, life, rules, running)
+            alive = {recovered.life.service for recovered in self._recovered.values()}
+            for life in reader.service_lives():
+                running = life.boot_id == self._procfs.boot_id and life.service in alive
+                self._take_over(reader, life, rules, running and life.ending is None)
+            if reader.damaged_rows:
+                log.error("history damaged", lives=reader.damaged_rows, effect="they are skipped")
 
-    def begin(self, subject: Subject) -> tuple[Alert, ...]:
-        """Put back what is known of the process. Return alerts that may not have been acted on."""
-        image = zlib.crc32(repr(subject.found.stat.image).encode())
-        identity = ":".join(map(str, (*subject.process, image, subject.target.name)))
-        if (recovered := self._recovered.pop(identity, None)) is None:
-            now = time.monotonic()
-            self._pages[subject] = _Page(f"{identity}@{now:.3f}", now)
-            return ()
-        life = recovered.life
-        self._pages[subject] = _Page(life.key, life.first_time, life.leaked, stored=True)
-        subject.monitor, subject.assessment = recovered.monitor, recovered.monitor.assessment
-        subject.samples, subject.readings = life.samples, recovered.readings
-        return recovered.alerts
+    def families(self, rules: WatchRules) -> Iterator[tuple[str, int, int]]:
+        """Yield (target, pid, start ticks) for each process that was watched as a descendant."""
+        same = {(target.name, _digest(target)) for target in rules.targets if target.children}
+        for life in (recovered.life for recovered in self._recovered.values()):
+            if (life.target, life.matcher) in same:
+                yield life.target, life.pid, life.start_ticks
 
-    def key(self, subject: Subject) -> str:
-        return self._pages[subject].key
+    def begin(self, process: WatchedProcess, service: WatchedService) -> None:
+        """Put back what is known of the process and its service."""
+        image = zlib.crc32(repr(process.found.stat.image).encode())
+        identity = ":".join(map(str, (*process.key, image, process.status.target)))
+        if recovered := self._open(process, identity):
+            process.resume(recovered.monitor, recovered.life.samples, recovered.readings)
+        if service in self._pending or len(service.members) < 2:
+            return
+        if recovered := self._open(service, f"{self._procfs.boot_id}:service:{service.name}"):
+            service.resume(recovered.monitor, recovered.life.samples)
 
-    def add_samples(self, subjects: list[Subject]) -> None:
-        for subject in subjects:
-            self._pages[subject].batch.add(subject.sample)
+    def key(self, watched: _Watched) -> str:
+        return self._pending[watched].key
 
-    def add_alert(self, subject: Subject, alert: Alert) -> None:
-        page, trend = self._pages[subject], alert.trend
-        page.leaked = page.leaked or alert.kind is not AlertKind.CLEARED
-        page.events += (Event(alert.at, alert.kind.value, trend.signal.value, trend.reason),)
-        self.flush([subject])
+    def add_samples(self, processes: list[WatchedProcess]) -> None:
+        for process in processes:
+            self._pending[process].batch.add(process.status.sample)
 
-    def end(self, subject: Subject, ending: str) -> int:
+    def add_service_samples(self, services: list[WatchedService]) -> None:
+        for service in services:
+            if pending := self._pending.get(service):
+                pending.batch.add(service.sample)
+
+    def add_alert(self, process: WatchedProcess, alert: Alert) -> None:
+        pending, trend = self._pending[process], alert.trend
+        pending.leaked = pending.leaked or alert.kind is not AlertKind.CLEARED
+        pending.events += (Event(alert.at, alert.kind.value, trend.signal.value, trend.reason),)
+        self.flush([process])
+
+    def end(self, process: WatchedProcess, service: WatchedService, fate: Fate) -> int:
         """Return how many of the target's lives in a row, this one included, have died leaking."""
-        notable = self._pages[subject].stored or ending == "oom_killed"
-        entry, batch = self._take(subject)
-        page = self._pages.pop(subject)
-        entry.life = entry.life._replace(ending=ending)
-        if notable or subject.samples >= _MIN_SAMPLES:
-            self._finished.append((entry, batch))
-        if page.leaked or ending == "oom_killed":
+        pending, killed = self._pending[process], fate is Fate.OOM_KILLED
+        notable = pending.stored or killed or process.status.samples >= _MIN_SAMPLES
+        life = self._finish(process, fate, keep=notable)
+        if service in self._pending and not service.members:
+            self._finish(service, fate, keep=self._pending[service].stored)
+        if pending.leaked or killed:
             self.flush(())
-        return self.streaks.add(entry.life.target, entry.life.died_leaking)
+        return self.streaks.add(life.target, life.died_leaking, life.span)
 
-    def flush(self, subjects: Iterable[Subject] | None = None, *, state: bool = False) -> None:
-        """Hand over ended lives and these subjects (or all), with their `state` for a restart."""
-        chosen = self._pages if subjects is None else subjects
-        taken = [self._take(one, state=state) for one in chosen if one.samples]
-        taken, self._finished = self._finished + taken, []
+    def flush(self, chosen: Iterable[_Watched] | None = None, *, state: bool = False) -> None:
+        """Hand over ended lives and these (or all), with their `state` for a restart."""
+        taken = [
+            self._take(one, state=state) for one in (self._pending if chosen is None else chosen)
+        ]
+        taken, self._finished = self._finished + [one for one in taken if one[0].life.samples], []
         self._storage.submit(partial(self._store, taken))
+
+    def flush_service(self, service: WatchedService, *, state: bool = False) -> None:
+        """Hand over what an incident of this service shows."""
+        chosen = (service, service.witness)
+        self.flush([one for one in chosen if one and one in self._pending], state=state)
 
     def release_unclaimed(self) -> None:
         """Close the lives of processes that run on, but that no target matches any more."""
-        for life, *_ in self._recovered.values():
-            self._finished.append((Entry(life._replace(ending="released")), Batch()))
+        for recovered in self._recovered.values():
+            released = recovered.life._replace(ending=Fate.RELEASED.value)
+            self._finished.append((Entry(released), Batch()))
         self._recovered.clear()
 
-    def _take(self, subject: Subject, *, state: bool = False) -> tuple[Entry, Batch]:
-        page, trend, limit = self._pages[subject], subject.assessment.worst, subject.vitals.limit
-        life = Life(
-            page.key,
-            subject.target.name,
-            subject.found.name,
-            *subject.process,
-            clock_offset=clock_offset(),
-            first_time=page.first_time,
-            last_time=subject.sample.time,
-            samples=subject.samples,
-            verdict=subject.assessment.verdict,
-            reason=trend.reason if trend else "",
-            leaked=page.leaked,
-            limit_bytes=limit.capacity if limit else None,
-        )
-        entry = Entry(life, None, page.events, subject.monitor.snapshot() if state else None)
-        readings = subject.readings
-        if readings and (state or page.smaps_time is None) and readings[-1].time != page.smaps_time:
-            # Those since the last time are mostly dropped again soon; the newest stands for them.
-            since = page.smaps_time or readings[0].time
-            needed = subject.baseline.time if subject.baseline else None
-            entry.smaps = {t: data for t, data in readings if t <= since or t == needed}
-            entry.smaps.update(readings[-1:])
-            page.smaps_time = readings[-1].time
-        batch, page.batch, page.events = page.batch, Batch(), ()
-        page.stored = True
+    def _take_over(
+        self, reader: HistoryReader, life: Life, rules: DetectRules, running: bool
+    ) -> None:
+        if running:
+            found = recover(reader, life, rules, until=time.monotonic())
+            self._recovered[life.key.rpartition("@")[0]] = found
+            return
+        if life.ending is None:
+            life = life._replace(ending=Fate.UNSEEN.value)
+            self._finished.append((Entry(life), Batch()))
+        if life.pid != SERVICE_PID:
+            self.streaks.add(life.target, life.died_leaking, life.span)
+
+    def _open(self, watched: _Watched, identity: str) -> Recovered | None:
+        if recovered := self._recovered.pop(identity, None):
+            life = recovered.life
+            self._pending[watched] = _Pending(life.key, life.first_time, life.leaked, stored=True)
+        else:
+            now = time.monotonic()
+            self._pending[watched] = _Pending(f"{identity}@{now:.3f}", now)
+        return recovered
+
+    def _finish(self, watched: _Watched, fate: Fate, *, keep: bool) -> Life:
+        entry, batch = self._take(watched)
+        del self._pending[watched]
+        entry.life = entry.life._replace(ending=fate.value)
+        if keep:
+            self._finished.append((entry, batch))
+        return entry.life
+
+    def _take(self, watched: _Watched, *, state: bool = False) -> tuple[Entry, Batch]:
+        pending = self._pending[watched]
+        if isinstance(watched, WatchedService):
+            entry = Entry(_service_life(watched, pending, self._procfs.boot_id))
+        else:
+            entry = Entry(_process_life(watched, pending), events=pending.events)
+            entry.smaps = (
+                _smaps_to_keep(watched, pending) if state or not pending.smaps_time else None
+            )
+        entry.snapshot = watched.snapshot() if state else None
+        batch, pending.batch, pending.events = pending.batch, Batch(), ()
+        pending.stored = True
         return entry, batch
 
     def _store(self, taken: list[tuple[Entry, Batch]]) -> None:
         for entry, batch in taken:
             entry.block = batch.pack()
-        self._archive.store([entry for entry, _ in taken])
+        self._history.store([entry for entry, _ in taken])
+
+
+def _digest(target: Target) -> str:
+    return f"{zlib.crc32(repr(target.matcher).encode()):08x}"
+
+
+def _process_life(process: WatchedProcess, pending: _Pending) -> Life:
+    status, trend = process.status, process.status.assessment.worst
+    return Life(
+        pending.key,
+        status.target,
+        status.name,
+        **process.key._asdict(),
+        clock_offset=clock_offset(),
+        first_time=pending.first_time,
+        last_time=status.sample.time,
+        samples=status.samples,
+        verdict=status.assessment.verdict,
+        reason=trend.reason if trend else "",
+        leaked=pending.leaked,
+        limit_bytes=status.limit.capacity if status.limit else None,
+        service=status.service,
+        matcher=_digest(process.target) if process.target.children else None,
+    )
+
+
+def _service_life(service: WatchedService, pending: _Pending, boot_id: str) -> Life:
+    status = service.status
+    return Life(
+        pending.key,
+        service.name,
+        service.name,
+        boot_id,
+        pid=SERVICE_PID,
+        start_ticks=0,
+        clock_offset=clock_offset(),
+        first_time=pending.first_time,
+        last_time=service.sample.time,
+        samples=service.samples,
+        verdict=status.verdict,
+        reason=status.trend.reason if status.trend else "",
+        service=service.name,
+    )
+
+
+def _smaps_to_keep(process: WatchedProcess, pending: _Pending) -> dict[float, bytes] | None:
+    """Those since the last time are mostly dropped again soon; the newest stands for them."""
+    readings, baseline = process.smaps.readings, process.smaps.baseline
+    if not readings or readings[-1].time == pending.smaps_time:
+        return None
+    since, pending.smaps_time = pending.smaps_time or readings[0].time, readings[-1].time
+    needed = (baseline and baseline.time, readings[-1].time)
+    return {one.time: one.compressed for one in readings if one.time <= since or one.time in needed}

@@ -1,35 +1,35 @@
-"""Rebuilds, from the history, what an earlier daemon knew of processes that still run."""
+"""Rebuilds, from the history, what an earlier daemon knew of what still runs."""
 
 import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from memwatchdog.analysis.baselines import Reading
+from memwatchdog.analysis.baselines import SmapsReading
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.model.rules import DetectRules
-from memwatchdog.model.sample import Signal
-from memwatchdog.model.verdict import Alert, AlertKind
 from memwatchdog.store.history import HistoryReader, Life
 
 
 class Recovered(NamedTuple):
     life: Life
     monitor: Monitor
-    readings: list[Reading]
-    alerts: tuple[Alert, ...]
-    """Each signal's last since the snapshot: the earlier daemon may have died before acting."""
+    readings: list[SmapsReading]
 
 
-def recover(reader: HistoryReader, life: Life, rules: DetectRules) -> Recovered:
-    """Replay the samples since the last snapshot or, where that cannot be read, all of them."""
+def recover(
+    reader: HistoryReader, life: Life, rules: DetectRules, until: float = math.inf
+) -> Recovered:
+    """Replay the samples since the last snapshot or, where that cannot be read, all of them.
+
+    What claims to be later than `until` is damage. A monitor that believed it would ignore every
+    real sample as being from the past.
+    """
     monitor, after = Monitor(rules), -math.inf
-    if snapshot := reader.snapshot(life.key):
+    if (snapshot := reader.snapshot(life.key)) and snapshot[0] <= until:
         with suppress(ValueError):
             monitor, after = Monitor.restore(rules, snapshot[1]), snapshot[0]
-    last: dict[Signal, Alert] = {}
     for sample in reader.samples(life.key, after=after):
-        for alert in monitor.observe(sample):
-            if alert.kind is not AlertKind.LIMIT_NEAR:
-                last[alert.trend.signal] = alert
-    readings = [Reading(*stored) for stored in reader.smaps(life.key)]
-    return Recovered(life, monitor, readings, tuple(last.values()))
+        if sample.time <= until:
+            monitor.observe(sample)
+    readings = [SmapsReading(*stored) for stored in reader.smaps(life.key) if stored[0] <= until]
+    return Recovered(life, monitor, [reading for reading in readings if reading.is_whole()])

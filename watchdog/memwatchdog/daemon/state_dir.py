@@ -29,7 +29,10 @@ class StateDir:
     def claim(self) -> None:
         """Raise OSError while the disk does not allow it; call again to try again."""
         if self._lock is not None:
-            return
+            if os.fstat(self._lock).st_nlink:
+                return
+            os.close(self._lock)  # Someone has removed the folder.
+            self._lock = None
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         read_only = os.statvfs(self.path).f_flag & os.ST_RDONLY
         if not read_only and not os.access(self.path, os.W_OK | os.X_OK, effective_ids=True):

@@ -7,9 +7,10 @@ from typing import Any
 
 from memwatchdog.model.incident import Incident
 from memwatchdog.model.layout import Growth
-from memwatchdog.model.phrases import headline
-from memwatchdog.model.sample import Signal
-from memwatchdog.model.status import DaemonStatus, TargetStatus
+from memwatchdog.model.phrases import describe_blamed, headline
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
+from memwatchdog.model.units import format_size
 from memwatchdog.model.verdict import Forecast, Trend
 
 Document = dict[str, Any]
@@ -17,32 +18,60 @@ Document = dict[str, Any]
 
 def status_json(status: DaemonStatus) -> Iterator[bytes]:
     """Yield the document in pieces, a process a line, so that it is never in memory as objects."""
-    lives = status.leaking_lives
-    targets = [asdict(one) | {"leaking_lives": lives.get(one.target, 0)} for one in status.targets]
-    yield f'{{"targets": {json.dumps(targets)},\n"processes": ['.encode()
-    for index, process in enumerate(status.processes):
+    watched, lives = status.watched, status.leaking_lives
+    targets = [asdict(one) | {"leaking_lives": lives.get(one.target, 0)} for one in watched.targets]
+    services = [service_document(service) for service in watched.services]
+    yield f'{{"targets": {json.dumps(targets)},\n"services": {json.dumps(services)},\n'.encode()
+    yield b'"processes": ['
+    for index, process in enumerate(watched.processes):
         text = json.dumps(process_document(process, status.clock_offset))
         yield f"{',' if index else ''}\n{text}".encode()
     yield b"]}\n"
 
 
-def process_document(status: TargetStatus, clock_offset: float) -> Document:
+def service_document(status: ServiceStatus) -> Document:
+    trend, witness = status.summed_trend, status.witness
+    region = witness.growing_region if witness else None
+    return {
+        "name": status.name,
+        "pids": list(status.pids),
+        "verdict": status.verdict.value,
+        "confirmed": status.confirmed,
+        "signal": trend.signal.value if trend else None,
+        "reason": trend.reason if trend else None,
+        "rule": asdict(trend.rule) if trend and trend.rule else None,
+        "memory_bytes": status.memory_bytes,
+        "slope_bytes_per_second": trend.slope if trend and trend.signal.in_bytes else status.slope,
+        "slope_per_second": trend.slope if trend else None,
+        "growing_region": region.value if region else None,
+        "forecast": forecast_document(status.forecast) if status.forecast else None,
+        "near_limit": status.near_limit,
+        "witness": witness.pid if witness else None,
+        "blamed": [asdict(library) for library in status.blamed],
+        "incident": status.incident,
+    }
+
+
+def process_document(status: ProcessStatus, clock_offset: float) -> Document:
     assessment, region = status.assessment, status.growing_region
     memory, worst = assessment.trends.get(Signal.MEMORY), assessment.worst
-    soonest = status.soonest
+    soonest = assessment.soonest
     return {
         "target": status.target,
+        "service": status.service,
         "pid": status.pid,
         "name": status.name,
         **dict(status.labels),
         "verdict": assessment.verdict.value,
+        "confirmed": assessment.confirmed,
         "signal": worst.signal.value if worst else None,
         "reason": worst.reason if worst else None,
         "rss_bytes": status.sample.rss_bytes,
         "swap_bytes": status.sample.swap_bytes,
         "memory_bytes": status.sample.memory_bytes,
-        "gpu_bytes": status.vitals.gpu_bytes,
-        "limit_bytes": status.vitals.limit.capacity if status.vitals.limit else None,
+        "retained_bytes": status.sample.judged_bytes,
+        "gpu_bytes": status.values.get(Signal.GPU),
+        "limit_bytes": status.limit.capacity if status.limit else None,
         "samples": status.samples,
         "slope_bytes_per_second": memory.slope if memory else None,
         "growing_region": region.value if region else None,
@@ -58,13 +87,15 @@ def process_document(status: TargetStatus, clock_offset: float) -> Document:
 
 
 def incident_document(event: str, incident: Incident, folder: str | None) -> Document:
-    """`event` is `alert`, `update` or `clear`."""
+    """`event` is `alert`, `update`, `explained`, `confirmed`, `clear` or `oom_killed`."""
     trend, growth = incident.trend, incident.growth
-    text = incident.outcome or headline(trend, growth, incident.forecast)
     return {
         "event": event,
-        "text": f"{incident.target} (pid {incident.pid}): {text}",
+        "text": f"{_who(incident)}: {_news(event, incident)}",
         "trigger": incident.trigger.value,
+        "host": incident.host,
+        "service": incident.service_name,
+        "pids": list(incident.pids or [incident.pid]),
         "target": incident.target,
         "pid": incident.pid,
         "name": incident.name,
@@ -73,23 +104,68 @@ def incident_document(event: str, incident: Incident, folder: str | None) -> Doc
         "ending": asdict(incident.ending) if incident.ending else None,
         "signal": trend.signal.value,
         **trend_document(trend, 0.0),
+        "confirmed": incident.confirmed_at is not None,
+        "confirmed_at": incident.confirmed_at,
         "slope_bytes_per_second": trend.slope if trend.signal.in_bytes else None,
         "growing_region": growth.region.value if growth and growth.region else None,
         "growth": growth_document(growth) if growth else None,
         "forecast": forecast_document(incident.forecast) if incident.forecast else None,
         "blamed": [asdict(library) for library in incident.blamed],
+        "explained_in": incident.explained_in,
         "incident": folder,
     }
+
+
+def oom_document(victim: ProcessStatus, host: str, at: float, incident: Document) -> Document:
+    """`incident` is the document of the service's last incident, or empty if it had none open."""
+    size = format_size(victim.sample.memory_bytes or 0)
+    return {
+        "trigger": None,
+        "at": at,
+        "signal": Signal.MEMORY.value,
+        "verdict": victim.assessment.verdict.value,
+        "incident": None,
+        **incident,
+        "event": "oom_killed",
+        "text": f"{victim.service} on {host}: the OOM killer took pid {victim.pid}, at {size}",
+        "host": host,
+        "service": victim.service,
+        "target": victim.target,
+        "pid": victim.pid,
+        "name": victim.name,
+        "ending": {"at": at, "oom_killed": True},
+    }
+
+
+def _who(incident: Incident) -> str:
+    count = len(incident.pids)
+    which = f"{count} processes; evidence from pid" if count > 1 else "pid"
+    where = f" on {incident.host}" if incident.host else ""
+    return f"{incident.service_name} ({which} {incident.pid}){where}"
+
+
+def _news(event: str, incident: Incident) -> str:
+    if incident.outcome and event == "clear":
+        return incident.outcome
+    parts = [headline(incident.trend, incident.growth, incident.forecast)]
+    parts += map(describe_blamed, incident.blamed[:1])
+    if incident.explained_in:
+        parts.append(f"the blame is in {incident.explained_in}")
+    return "confirmed: " * (event == "confirmed") + "; ".join(parts)
 
 
 def trend_document(trend: Trend, clock_offset: float) -> Document:
     return {
         "verdict": trend.verdict.value,
+        "confirmed": trend.confirmed,
         "reason": trend.reason,
+        "detail": trend.detail,
+        "rule": asdict(trend.rule) if trend.rule else None,
         "slope_per_second": trend.slope,
         "slope_range": trend.slope_range,
         "onset": None if trend.onset is None else round(trend.onset + clock_offset, 3),
         "grown": trend.growth,
+        "growth": trend.growth,  # Its name in `analyze`. An incident has its regions there.
     }
 
 

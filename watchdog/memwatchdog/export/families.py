@@ -2,10 +2,11 @@
 
 import heapq
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
-from memwatchdog.model.sample import Signal
-from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.signals import SLOW_SIGNALS, Signal
+from memwatchdog.model.status import ProcessStatus
 from memwatchdog.model.verdict import Verdict
 
 TOP_LIBRARIES = 5
@@ -17,45 +18,45 @@ class Family(NamedTuple):
     name: str
     label: str
     help: str
-    rows: Callable[[TargetStatus], Rows]
+    rows: Callable[[ProcessStatus], Rows]
 
 
 class Group(NamedTuple):
     """Families that change together: while `source` is equal, their text can be reused."""
 
-    source: Callable[[TargetStatus], object]
+    source: Callable[[ProcessStatus], object]
     families: tuple[Family, ...]
 
 
-def _resident(status: TargetStatus) -> Rows:
+def _resident(status: ProcessStatus) -> Rows:
     sample = status.sample
     return ("anon", sample.anon_bytes), ("file", sample.file_bytes), ("shmem", sample.shmem_bytes)
 
 
-def _regions(status: TargetStatus) -> Rows:
+def _regions(status: ProcessStatus) -> Rows:
     regions = status.layout.regions.items() if status.layout else ()
     return [(region.value, usage.rss_bytes) for region, usage in regions]
 
 
-def _libraries(status: TargetStatus) -> Rows:
+def _libraries(status: ProcessStatus) -> Rows:
     libraries = status.layout.libraries.items() if status.layout else ()
     sizes = ((name, usage.rss_bytes) for name, usage in libraries)
     return heapq.nlargest(TOP_LIBRARIES, sizes, key=lambda row: row[1])
 
 
-def _region_growth(status: TargetStatus) -> Rows:
+def _region_growth(status: ProcessStatus) -> Rows:
     growth = status.growth
     if not (status.layout and growth and growth.seconds > 0):
         return ()
     return [(r.value, growth.regions.get(r, 0) / growth.seconds) for r in status.layout.regions]
 
 
-def _memory_slope(status: TargetStatus) -> Rows:
+def _memory_slope(status: ProcessStatus) -> Rows:
     trend = status.assessment.trends.get(Signal.MEMORY)
     return [("", trend.slope if trend else None)]
 
 
-def _other_slopes(status: TargetStatus) -> Rows:
+def _other_slopes(status: ProcessStatus) -> Rows:
     return [
         (signal.value, trend.slope)
         for signal, trend in status.assessment.trends.items()
@@ -63,39 +64,42 @@ def _other_slopes(status: TargetStatus) -> Rows:
     ]
 
 
-def _leaking(status: TargetStatus) -> Rows:
+def _leaking(status: ProcessStatus) -> Rows:
     trends = status.assessment.trends.items()
     return [(signal.value, int(trend.verdict is Verdict.LEAKING)) for signal, trend in trends]
 
 
-def _time_to_limit(status: TargetStatus) -> Rows:
+def _time_to_limit(status: ProcessStatus) -> Rows:
     return [(signal.value, one.seconds) for signal, one in status.assessment.forecasts.items()]
 
 
-def _blamed(status: TargetStatus) -> Rows:
+def _blamed(status: ProcessStatus) -> Rows:
     return {one.library: one.bytes_per_second for one in status.blamed[:TOP_LIBRARIES]}.items()
 
 
-def _single(name: str, text: str, read: Callable[[TargetStatus], float | None]) -> Family:
+def _single(name: str, text: str, read: Callable[[ProcessStatus], float | None]) -> Family:
     return Family(name, "", text, lambda status: (("", read(status)),))
 
 
+def _of_signal(signal: Signal) -> Family:
+    return _single(signal.column, signal.metric_help, lambda status: status.values.get(signal))
+
+
+_counters = attrgetter(
+    *(f"sample.{kind}_bytes" for kind in ("anon", "file", "shmem", "swap", "virtual", "retained"))
+)
 _COUNTERS = (
     Family("resident_bytes", "kind", "Resident memory.", _resident),
     _single("swap_bytes", "Anonymous memory in swap.", lambda s: s.sample.swap_bytes),
     _single("virtual_bytes", "Size of the address space.", lambda s: s.sample.virtual_bytes),
+    _single(Signal.MEMORY.column, Signal.MEMORY.metric_help, lambda s: s.sample.judged_bytes),
 )
-_VITALS = (
-    _single("threads", "Threads.", lambda s: s.vitals.threads),
-    _single("descriptors", "Open file descriptors.", lambda s: s.vitals.descriptors),
-    _single("gpu_bytes", "GPU memory; never add it to RSS.", lambda s: s.vitals.gpu_bytes),
-    _single(
-        "kernel_bytes", "Kernel memory charged to the cgroup.", lambda s: s.vitals.kernel_bytes
-    ),
+_SLOW = (
+    *map(_of_signal, SLOW_SIGNALS),
     _single(
         "limit_bytes",
         "The nearest memory limit.",
-        lambda s: s.vitals.limit.capacity if s.vitals.limit else None,
+        lambda s: s.limit.capacity if s.limit else None,
     ),
 )
 _LAYOUT = (
@@ -103,9 +107,6 @@ _LAYOUT = (
         "proportional_bytes",
         "Proportional set size.",
         lambda s: s.layout.pss_bytes if s.layout else None,
-    ),
-    _single(
-        "mappings", "Memory mappings.", lambda s: s.layout.total.mappings if s.layout else None
     ),
     Family("region_bytes", "region", "Resident memory by region.", _regions),
     Family("library_bytes", "library", "Resident memory of the largest libraries.", _libraries),
@@ -128,8 +129,8 @@ _VERDICT = (
 )
 
 GROUPS = (
-    Group(lambda s: s.sample[2:7], _COUNTERS),
-    Group(lambda s: (s.vitals[:4], s.vitals.limit and s.vitals.limit.capacity), _VITALS),
+    Group(_counters, _COUNTERS),
+    Group(lambda s: (s.values, s.limit and s.limit.capacity), _SLOW),
     Group(lambda s: (s.layout, s.growth), _LAYOUT),
     Group(lambda s: (s.assessment, s.blamed), _VERDICT),
 )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from memwatchdog.analysis.gate import Outcome
-from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.status import ProcessStatus
 from memwatchdog.model.text import printable
 
 
 def junit_xml(
-    name: str, outcome: Outcome, processes: Sequence[TargetStatus], seconds: float
+    name: str, outcome: Outcome, processes: Sequence[ProcessStatus], seconds: float
 ) -> bytes:
     """One test case, named for the command and not its pids, so that CI can follow its history."""
     counts = {

@@ -1,16 +1,17 @@
 """The metrics page, built at each scrape from the latest status."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from memwatchdog.export import service_families
 from memwatchdog.export.families import FAMILIES, GROUPS, Family
 from memwatchdog.model.rules import Target
-from memwatchdog.model.status import DaemonStatus, TargetStatus
+from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
 
 PREFIX = "memwatchdog"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -56,7 +57,8 @@ class Metrics:
         status = self._status()
         yield generate_latest(self._registry)
         yield generate_latest(TargetCollector(status))
-        yield from self._processes.render(status.processes)
+        yield generate_latest(ServiceCollector(status.watched.services))
+        yield from self._processes.render(status.watched.processes)
 
 
 class TargetCollector(Collector):
@@ -64,7 +66,7 @@ class TargetCollector(Collector):
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        targets, lives = self._status.targets, self._status.leaking_lives
+        targets, lives = self._status.watched.targets, self._status.leaking_lives
         for name, text, values in (
             ("processes", "Processes watched; 0 if none match.", [t.processes for t in targets]),
             ("unreadable_processes", "Those with smaps denied.", [t.unreadable for t in targets]),
@@ -77,6 +79,20 @@ class TargetCollector(Collector):
             yield family
 
 
+class ServiceCollector(Collector):
+    def __init__(self, services: Sequence[ServiceStatus]) -> None:
+        self._services = services
+
+    def collect(self) -> Iterator[Metric]:
+        for name, text, read in service_families.FAMILIES:
+            family = GaugeMetricFamily(f"{PREFIX}_service_{name}", text)
+            for service in self._services:
+                for labels, value in read(service):
+                    family.add_sample(family.name, {"service": service.name, **labels}, value)
+            if family.samples:
+                yield family
+
+
 class ProcessText:
     """Writes the per-process series itself, and keeps the text of those that have not changed.
 
@@ -87,7 +103,7 @@ class ProcessText:
     def __init__(self) -> None:
         self._kept: dict[object, _Lines] = {}
 
-    def render(self, processes: list[TargetStatus]) -> Iterator[bytes]:
+    def render(self, processes: Sequence[ProcessStatus]) -> Iterator[bytes]:
         kept, self._kept = self._kept, {}
         for status in processes:
             key = status.target, status.pid, status.labels
@@ -104,13 +120,13 @@ class ProcessText:
 class _Lines:
     __slots__ = ("_labels", "_sources", "by_family")
 
-    def __init__(self, status: TargetStatus) -> None:
+    def __init__(self, status: ProcessStatus) -> None:
         pairs = sorted([("pid", str(status.pid)), ("target", status.target), *status.labels])
         self._labels = [f'{name}="{_escape(value)}"' for name, value in pairs]
         self._sources: list[object] = [None] * len(GROUPS)
         self.by_family = [b""] * len(FAMILIES)
 
-    def refresh(self, status: TargetStatus) -> None:
+    def refresh(self, status: ProcessStatus) -> None:
         first = 0
         for index, (read_source, families) in enumerate(GROUPS):
             source = read_source(status)
@@ -120,7 +136,7 @@ class _Lines:
                 self.by_family[first : first + len(texts)] = texts
             first += len(families)
 
-    def _write(self, family: Family, status: TargetStatus) -> bytes:
+    def _write(self, family: Family, status: ProcessStatus) -> bytes:
         text = ""
         for own, value in family.rows(status):
             if value is not None:

@@ -49,9 +49,16 @@ class Incident:
     pid: int
     boot_id: str
     start_ticks: int
+    host: str | None = None
+    service: str | None = None
+    pids: tuple[int, ...] = ()
+    """All of the service's. The one above shows the leak best, and gave the evidence."""
     trigger: AlertKind
     at: float
+    confirmed_at: float | None = None
     trend: Trend
+    process_trend: Trend | None = None
+    """That process's own, where `trend` is of several together."""
     forecast: Forecast | None = None
     change_points: tuple[ChangePoint, ...] = ()
     attribution: str = ""
@@ -63,11 +70,19 @@ class Incident:
     policy: CapturePolicy = CapturePolicy()  # noqa: RUF009 (it is frozen)
     artifacts: tuple[Artifact, ...] = ()
     blamed: tuple[BlamedLibrary, ...] = ()
+    proof: str | None = None
+    """What a capture found that confirms the leak."""
+    explained_in: str | None = None
+    """An earlier incident of the service that has the blame, where this one took no evidence."""
     environment: Environment | None = None
     cleared_at: float | None = None
     outcome: str | None = None
     """Once cleared: "bounded: grew 500 MiB in 20 min, then flat"."""
     ending: Ending | None = None
+
+    @property
+    def service_name(self) -> str:
+        return self.service or self.target
 
     @property
     def process(self) -> ProcessKey:

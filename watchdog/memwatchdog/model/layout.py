@@ -15,6 +15,48 @@ class Usage(NamedTuple):
     """What the kernel cannot drop: no file cache and no lazily freed pages, but swap."""
 
 
+class SharedSegment(NamedTuple):
+    """One process's view of a shared file in memory."""
+
+    inode: int
+    size_bytes: int
+    rss_bytes: int
+    pss_bytes: int
+
+
+class SharedPages(NamedTuple):
+    """What smaps says of the pages that are not simply a process's own."""
+
+    lazy_free_bytes: int = 0
+    inherited_bytes: int = 0
+    """Anonymous pages that it still shares with a process that it forked, or was forked from."""
+    segment_size_bytes: int = 0
+    """Of its shared mappings, apart from those of memory files that it holds open."""
+    segment_rss_bytes: int = 0
+    large_segments: tuple[SharedSegment, ...] = ()
+    small_segment_pss_bytes: int = 0
+    backed_size_bytes: int = 0
+    """The size of all its mappings of files and segments."""
+
+
+class MemoryFile(NamedTuple):
+    """An open memfd, or a deleted file on tmpfs."""
+
+    inode: int
+    size_bytes: int
+
+
+class Unmapped(NamedTuple):
+    """Memory that a process holds outside its mappings."""
+
+    page_table_bytes: int = 0
+    files: tuple[MemoryFile, ...] = ()
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(file.size_bytes for file in self.files)
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     """One reading of smaps, summed."""
@@ -24,6 +66,7 @@ class Layout:
     pss_bytes: int
     regions: dict[Region, Usage]
     libraries: dict[str, Usage]
+    pages: SharedPages = SharedPages()  # noqa: RUF009 (it is immutable)
 
 
 @dataclass(frozen=True, slots=True)

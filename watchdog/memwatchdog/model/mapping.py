@@ -16,6 +16,8 @@ class Region(str, Enum):
     SHARED = "shared"
     DEVICE = "device"
     SPECIAL = "special"
+    PAGE_TABLES = "page_tables"
+    """No mapping is in it. It is shown only where page tables outgrow the memory that they map."""
 
 
 class Mapping(NamedTuple):
@@ -35,6 +37,7 @@ class Mapping(NamedTuple):
     lazy_free_bytes: int = 0
     flags: frozenset[str] = frozenset()
     """VmFlags, such as `dd` for MADV_DONTDUMP. Empty before Linux 3.8."""
+    private_dirty_bytes: int = 0
 
     @property
     def size_bytes(self) -> int:

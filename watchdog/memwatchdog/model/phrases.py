@@ -1,9 +1,23 @@
 """Findings in words, the same in the log, the terminal and the webhook."""
 
+from memwatchdog.model.incident import BlamedLibrary
 from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
-from memwatchdog.model.verdict import Forecast, RuleResult, Trend
+from memwatchdog.model.verdict import MACHINE_MEMORY, Forecast, Limit, RuleResult, Trend
+
+
+def describe_limit(limit: Limit) -> str:
+    """Return "2 GiB (cgroup /app)". The machine's memory is everyone's, and nobody's limit."""
+    amount = limit.signal.format_amount(limit.capacity)
+    if limit.source == MACHINE_MEMORY:
+        return f"the end of the machine's memory ({amount})"
+    return f"{amount} ({limit.source})"
+
+
+def describe_blamed(blamed: BlamedLibrary) -> str:
+    """Return "kept by libz.so.1, through deflateInit_"."""
+    return f"kept by {blamed.library}" + (f", through {blamed.function}" if blamed.function else "")
 
 
 def describe_forecast(forecast: Forecast) -> str:
@@ -13,7 +27,7 @@ def describe_forecast(forecast: Forecast) -> str:
         format_duration(forecast.earliest_seconds),
         format_duration(latest) if latest else "never",
     )
-    ceiling = f"{limit.signal.format_amount(limit.capacity)} ({limit.source})"
+    ceiling = describe_limit(limit)
     if forecast.seconds < 1:
         return f"has reached {ceiling}"
     spread = f" ({ends[0]} to {ends[1]})" if ends[0] != ends[1] else ""
@@ -24,7 +38,8 @@ def describe_trend(trend: Trend) -> str:
     """Return "leaking 41 MiB/h", "leaking 900 threads/h" or "stable"."""
     if trend.onset is None or not trend.slope:
         return trend.verdict.value
-    return f"{trend.verdict.value} {describe_rate(trend.signal, trend.slope)}"
+    detail = f" ({trend.detail})" if trend.detail else ""
+    return f"{trend.verdict.value} {describe_rate(trend.signal, trend.slope)}{detail}"
 
 
 def describe_rate(signal: Signal, per_second: float) -> str:

@@ -6,7 +6,19 @@ from typing import Any, NamedTuple
 
 from memwatchdog.model.signals import SLOW_SIGNALS, Signal
 
-__all__ = ["COLUMNS", "Sample", "Signal"]
+__all__ = ["COLUMNS", "Correction", "Sample", "Signal"]
+
+
+class Correction(NamedTuple):
+    """Turns the cheap counters into the memory that is judged, until smaps is next read."""
+
+    added_bytes: int
+    shmem_counts_from: int | None = None
+    """Where shared memory is growing, what its counter gains above this counts at once."""
+
+    def apply(self, anon_bytes: int, swap_bytes: int, shmem_bytes: int) -> int:
+        since = 0 if self.shmem_counts_from is None else shmem_bytes - self.shmem_counts_from
+        return max(anon_bytes + swap_bytes + self.added_bytes + max(since, 0), 0)
 
 
 class Sample(NamedTuple):

@@ -34,11 +34,25 @@ class Signal(str, Enum):
     KERNEL = _Row(
         "kernel", "kernel_bytes", "kernel memory", 4, "Kernel memory charged to the cgroup."
     )
+    # A collector hands out its heap in regions of 1 MiB or more.
+    JAVA_HEAP = _Row(
+        "java_heap", "java_heap_bytes", "Java heap", 4, "A JVM's heap in use after collection."
+    )
+    MALLOC = _Row(
+        "malloc",
+        "malloc_bytes",
+        "malloc's heap",
+        1,
+        "What glibc's malloc has handed out, where its heap has had much free.",
+    )
     # The least counts lie above what loading a library, or a pool that takes on load, adds.
     MAPPINGS = _Row("mappings", "mappings", "mappings", 40, "Memory mappings.", in_smaps=True)
     THREADS = _Row("threads", "threads", "threads", 8, "Threads.", in_smaps=True)
     DESCRIPTORS = _Row(
         "descriptors", "descriptors", "file descriptors", 16, "Open file descriptors."
+    )
+    CHILDREN = _Row(
+        "children", "children", "child processes", 16, "Child processes, zombies included."
     )
 
     _value_: str

@@ -1,61 +1,99 @@
-"""What the watcher knows right now, for metrics, /status and the live view."""
+"""What the watcher publishes for metrics, /status and the live view. None of it ever changes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from memwatchdog.model.incident import BlamedLibrary
 from memwatchdog.model.layout import Growth, Layout
 from memwatchdog.model.mapping import Region
-from memwatchdog.model.sample import Sample, Signal
-from memwatchdog.model.verdict import Assessment, Forecast, Limit, Verdict
+from memwatchdog.model.sample import Sample
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.verdict import Assessment, Forecast, Limit, Trend, Verdict
 
 Labels = tuple[tuple[str, str], ...]
 
 
-class Vitals(NamedTuple):
-    """The readings that are taken less often than the counters, smaps apart."""
-
-    threads: int | None = None
-    descriptors: int | None = None
-    kernel_bytes: int | None = None
-    gpu_bytes: int | None = None
-    limit: Limit | None = None
-    """The memory limit with the least room left."""
-
-
-class TargetStatus(NamedTuple):
+class ProcessStatus(NamedTuple):
     """One process of one target. Parts that have not changed stay the same objects."""
 
     target: str
+    service: str
     pid: int
     name: str
     labels: Labels
     samples: int
     sample: Sample
-    vitals: Vitals
     assessment: Assessment
+    values: Mapping[Signal, int] = MappingProxyType({})
+    """The last reading of each signal other than memory."""
+    limit: Limit | None = None
+    """The memory limit with the least room left."""
     layout: Layout | None = None
     growth: Growth | None = None
     """Since the onset of growth or, while there is none, since the first reading."""
     blamed: tuple[BlamedLibrary, ...] = ()
     incident: str | None = None
+    unreadable: bool = False
+    """Whether its smaps is denied to us."""
+    watched_since: float = 0.0
 
     @property
     def growing_region(self) -> Region | None:
-        rising = self.assessment.verdict in (Verdict.GROWING, Verdict.LEAKING)
-        return self.growth.region if rising and self.growth else None
-
-    @property
-    def soonest(self) -> Forecast | None:
-        return min(self.assessment.forecasts.values(), key=lambda one: one.seconds, default=None)
+        trend = self.assessment.worst
+        located = trend and trend.is_rising and trend.signal.in_smaps
+        return self.growth.region if located and self.growth else None
 
     @property
     def severity(self) -> tuple[int, float, int]:
         """Larger is worse: by verdict, then by how fast memory rises, then by size."""
-        memory = self.assessment.trends.get(Signal.MEMORY)
-        rate = memory.slope if memory and memory.onset is not None else None
-        badness = list(Verdict).index(self.assessment.verdict)
-        return badness, rate or 0.0, self.sample.rss_bytes or 0
+        rate = self.assessment.rising_slope(Signal.MEMORY)
+        return self.assessment.verdict.badness, rate, self.sample.rss_bytes or 0
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceStatus:
+    """The processes that live and die together."""
+
+    name: str
+    pids: tuple[int, ...]
+    memory_bytes: int
+    """Each shared page counts once."""
+    trend: Trend | None
+    """The one that matters most: of the service's own series, of its lives, or of a process."""
+    slope: float | None = None
+    """Of its memory, in bytes a second."""
+    forecast: Forecast | None = None
+    near_limit: bool = False
+    confirmed: bool = False
+    witness: ProcessStatus | None = None
+    """While it rises, the process that shows that best. Evidence is taken from it."""
+    blamed: tuple[BlamedLibrary, ...] = ()
+    incident: str | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.trend.verdict if self.trend else Verdict.LEARNING
+
+    @property
+    def speaks_for_several(self) -> bool:
+        """Whether its verdict is more than that of its one process."""
+        only = self.witness.assessment.verdict if self.witness else self.verdict
+        return len(self.pids) != 1 or only is not self.verdict
+
+    @property
+    def summed_trend(self) -> Trend | None:
+        """Its trend, with the rate of all its processes together where memory leads."""
+        if self.trend and self.trend.signal is Signal.MEMORY:
+            return replace(self.trend, slope=self.slope)
+        return self.trend
+
+    @property
+    def urgency(self) -> tuple[int, float, int]:
+        """Smaller is worse: by verdict, then by the time left, then by size."""
+        seconds = self.forecast.seconds if self.forecast else float("inf")
+        return -self.verdict.badness, seconds, -self.memory_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +109,17 @@ class Coverage:
 
 
 @dataclass(frozen=True, slots=True)
+class WatchStatus:
+    processes: tuple[ProcessStatus, ...] = ()
+    services: tuple[ServiceStatus, ...] = ()
+    """Worst first."""
+    targets: tuple[Coverage, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class DaemonStatus:
-    processes: list[TargetStatus]
-    targets: list[Coverage]
-    leaking_lives: dict[str, int]
+    watched: WatchStatus
+    leaking_lives: Mapping[str, int] = field(default_factory=dict)
     """For each target, how many of its last lives in a row ended while leaking."""
-    clock_offset: float
+    clock_offset: float = 0.0
     """Added to a sample's time, gives Unix seconds."""

@@ -1,5 +1,6 @@
 """What the monitor concludes. Times are on the clock of the samples that it was given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
@@ -14,6 +15,15 @@ class Verdict(str, Enum):
     STABLE = "stable"
     GROWING = "growing"
     LEAKING = "leaking"
+
+    @property
+    def badness(self) -> int:
+        return list(Verdict).index(self)
+
+
+_RISING = (Verdict.GROWING, Verdict.LEAKING)
+MACHINE_MEMORY = "machine memory"
+CONFIGURED_LIMIT = "configured limit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +75,12 @@ class Trend:
     """The period of a sawtooth or a batch on top of the growth, where one is seen."""
     rule: RuleResult | None = None
     """The rule that raised, confirmed or cleared the alert, or that holds it back."""
+    detail: str | None = None
+    """What the growth consists of, such as "mostly eventfd"."""
+
+    @property
+    def is_rising(self) -> bool:
+        return self.verdict in _RISING
 
     @property
     def confirmed(self) -> bool:
@@ -97,6 +113,8 @@ class Limit:
     capacity: int
     used_by_others: int = 0
     """The part of the capacity that something other than this signal of this process holds."""
+    others_per_second: float = 0.0
+    """How fast that part grows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +143,28 @@ class Assessment:
     def confirmed(self) -> bool:
         """Whether any signal's leak is confirmed."""
         return any(trend.confirmed for trend in self.trends.values())
+
+    @property
+    def is_rising(self) -> bool:
+        return self.verdict in _RISING
+
+    @property
+    def soonest(self) -> Forecast | None:
+        return min(self.forecasts.values(), key=lambda one: one.seconds, default=None)
+
+    def rising_slope(self, signal: Signal) -> float:
+        """Return the signal's slope while it is growing or leaking, and otherwise zero."""
+        trend = self.trends.get(signal)
+        return trend.slope or 0.0 if trend and trend.is_rising else 0.0
+
+    def detailed(self, details: Mapping[Signal, str]) -> "Assessment":
+        """Return it with what each rising signal's growth consists of."""
+        trends = {
+            signal: replace(trend, detail=detail, reason=f"{trend.reason}; {detail}")
+            for signal, detail in details.items()
+            if (trend := self.trends.get(signal)) and trend.is_rising
+        }
+        return replace(self, trends=self.trends | trends) if trends else self
 
     @property
     def worst(self) -> Trend | None:

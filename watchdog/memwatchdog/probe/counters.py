@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from memwatchdog.model.errors import ProcessGone
+from memwatchdog.model.sample import Correction, Sample
 from memwatchdog.probe.procfs import ProcFS, Stat, explained
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -12,14 +13,27 @@ _STATUS_FIELD = re.compile(rb"\n(VmSize|VmRSS|RssAnon|RssFile|RssShmem|VmSwap):\
 
 
 class Counters(NamedTuple):
-    """In the order of the same fields of Sample."""
-
     rss_bytes: int
     anon_bytes: int | None
     file_bytes: int | None
     shmem_bytes: int | None
     swap_bytes: int | None
     virtual_bytes: int
+
+    def as_sample(self, time: float, correction: Correction | None = None) -> Sample:
+        retained = correction and correction.apply(
+            self.anon_bytes or 0, self.swap_bytes or 0, self.shmem_bytes or 0
+        )
+        return Sample(
+            time,
+            rss_bytes=self.rss_bytes,
+            anon_bytes=self.anon_bytes,
+            file_bytes=self.file_bytes,
+            shmem_bytes=self.shmem_bytes,
+            swap_bytes=self.swap_bytes,
+            virtual_bytes=self.virtual_bytes,
+            retained_bytes=retained,
+        )
 
 
 def parse_status(text: bytes) -> Counters | None:
@@ -90,7 +104,7 @@ class CounterReader:
                 raise ProcessGone(self._pid)
         if last and last.anon_bytes is not None and shared == was_shared and not swap_moved:
             rss, anon = resident * PAGE_BYTES, (resident - shared) * PAGE_BYTES
-            return Counters(rss, anon, last[2], last[3], last[4], size * PAGE_BYTES)
+            return last._replace(rss_bytes=rss, anon_bytes=anon, virtual_bytes=size * PAGE_BYTES)
         counters = parse_status(self._procfs.read(self._pid, "status"))
         if counters is None:
             raise ProcessGone(self._pid)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import MIB
-from memwatchdog.model.verdict import Limit
+from memwatchdog.model.verdict import MACHINE_MEMORY, Limit
 from memwatchdog.probe.machine import read_memory
 
 NVMAP_CLIENTS = Path("/sys/kernel/debug/nvmap/iovmm/clients")
@@ -93,7 +93,7 @@ class GpuReader:
         memory = read_memory(self._proc_root)  # A Jetson's GPU draws on the machine's memory.
         total = memory and memory.total_bytes
         used = memory and memory.total_bytes - memory.available_bytes
-        return [Device("machine memory", total, used, processes)]
+        return [Device(MACHINE_MEMORY, total, used, processes)]
 
 
 class _NvmlChild:

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,21 +49,21 @@ def field(text: bytes, name: bytes) -> int | None:
     return int(match[1]) * (1024 if match[2] else 1) if match else None
 
 
-class Memory(NamedTuple):
+class MachineMemory(NamedTuple):
     total_bytes: int
     available_bytes: int
     swap_free_bytes: int
     reclaimable_slab_bytes: int
+    shmem_bytes: int
 
 
-def read_memory(proc_root: Path) -> Memory | None:
+def read_memory(proc_root: Path) -> MachineMemory | None:
     text = read_small(f"{proc_root}/meminfo")
     total, available = field(text, b"MemTotal"), field(text, b"MemAvailable")
     if total is None or available is None:
         return None
-    return Memory(
-        total, available, field(text, b"SwapFree") or 0, field(text, b"SReclaimable") or 0
-    )
+    rest = (field(text, name) or 0 for name in (b"SwapFree", b"SReclaimable", b"Shmem"))
+    return MachineMemory(total, available, *rest)
 
 
 def read_paging(proc_root: Path) -> tuple[object, int | None]:
@@ -81,3 +82,8 @@ def read_newest_pid(proc_root: Path) -> int | None:
     """Return the last pid handed out. While it stays the same, no process has started."""
     last = read_small(f"{proc_root}/loadavg", 128).split()[-1:]
     return int(last[0]) if last and last[0].isdigit() else None
+
+
+def clock_offset() -> float:
+    """Return what turns the monotonic clock into Unix seconds, as of now."""
+    return round(time.time() - time.monotonic(), 3)

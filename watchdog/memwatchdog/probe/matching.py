@@ -17,6 +17,7 @@ from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.lookup import full_name, has_name
 from memwatchdog.probe.machine import read_small
 from memwatchdog.probe.procfs import ProcFS, Stat
+from memwatchdog.probe.programs import is_spawned_worker, script_name, unit_or_container
 
 
 class Candidate(NamedTuple):
@@ -30,6 +31,11 @@ class Candidate(NamedTuple):
     denied: bool = False
     """Something that a matcher needed could not be read."""
     labels: Labels = ()
+    script: str | None = None
+    """What it runs, if it is an interpreter. Read only where there are no targets, as is `unit`."""
+    unit: str | None = None
+    """Its systemd unit or its container."""
+    is_spawned_worker: bool = False
 
 
 def examine(
@@ -46,7 +52,16 @@ def examine(
     wanted = matched or not targets or any(target.children for target in targets)
     name = printable(full_name(procfs, process.view, stat.comm) if wanted else stat.comm)
     labels = containers.labels(process.cgroups) if containers and wanted else ()
-    return Candidate(pid, stat, process.view, name, matched, process.denied, labels)
+    found = Candidate(pid, stat, process.view, name, matched, process.denied, labels)
+    if targets or process.denied:
+        return found
+    arguments = procfs.arguments(pid)
+    script, unit = script_name(arguments), unit_or_container(process.cgroups)
+    return found._replace(
+        script=script and printable(script),
+        unit=unit and printable(unit),
+        is_spawned_worker=is_spawned_worker(arguments),
+    )
 
 
 def read_pidfile(path: Path) -> int | None:

@@ -34,9 +34,13 @@ class Stat(NamedTuple):
         """A zombie leader whose other threads still run is alive."""
         return self.state in "ZX" and self.threads <= 1
 
+    @property
+    def shows_image(self) -> bool:
+        return bool(self.image[2])
+
     def runs_same_program(self, earlier: "Stat") -> bool:
         """Say whether there has been neither an exec nor a reuse of the pid since `earlier`."""
-        hidden = not (self.image[2] and earlier.image[2])
+        hidden = not (self.shows_image and earlier.shows_image)
         return self.start_ticks == earlier.start_ticks and (hidden or self.image == earlier.image)
 
 

@@ -57,7 +57,7 @@ def _parse_backing(text: str) -> tuple[str, int, int, str]:
 
 
 @lru_cache(maxsize=256)
-def _parse_fields(lines: str) -> tuple[int, int, int, int, int, frozenset[str]]:
+def _parse_fields(lines: str) -> tuple[int, int, int, int, int, frozenset[str], int]:
     """Cached, because a process with very many mappings has very few kinds of them."""
     kib = dict(_FIELD.findall(lines))
     flags = _FLAGS.search(lines)
@@ -68,6 +68,7 @@ def _parse_fields(lines: str) -> tuple[int, int, int, int, int, frozenset[str]]:
         int(kib.get("Swap", 0)) * 1024,
         int(kib.get("LazyFree", 0)) * 1024,
         _parse_flags(flags[1] if flags else ""),
+        int(kib.get("Private_Dirty", 0)) * 1024,
     )
 
 

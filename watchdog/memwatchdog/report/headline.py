@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from memwatchdog.model.phrases import describe_trend
+from memwatchdog.model.phrases import describe_limit, describe_trend
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
-from memwatchdog.model.verdict import Verdict
+from memwatchdog.model.verdict import MACHINE_MEMORY, Verdict
 from memwatchdog.report.story import Story
 
 _WITHOUT_A_RATE = {
@@ -31,6 +31,7 @@ def headline(story: Story) -> list[str]:
         signal = forecast.limit.signal
         amount = signal.format_amount(forecast.limit.capacity)
         limit = f"its {amount} limit" if signal.in_bytes else f"its limit of {amount}"
+        limit = describe_limit(forecast.limit) if forecast.limit.source == MACHINE_MEMORY else limit
         soon = format_duration(forecast.seconds)
         clauses.append(f"reaches {limit} in {soon}" if forecast.seconds >= 1 else f"at {limit}")
     return clauses

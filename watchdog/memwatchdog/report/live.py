@@ -7,7 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from memwatchdog.model.sample import Sample, Signal
-from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.status import ProcessStatus
 from memwatchdog.report.layout import library_table, region_table
 from memwatchdog.report.plot import plot
 from memwatchdog.report.summary import detail_lines, verdict_line
@@ -19,7 +19,7 @@ _MAX_CHART_ROWS = 16
 
 
 def frame(
-    out: Console, processes: Sequence[TargetStatus], samples: Sequence[Sample], footer: list[str]
+    out: Console, processes: Sequence[ProcessStatus], samples: Sequence[Sample], footer: list[str]
 ) -> RenderableType:
     """Show the first process, whose `samples` these are, and a line for each of the next few."""
     shown, others = processes[0], processes[1:]

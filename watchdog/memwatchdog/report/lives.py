@@ -15,6 +15,7 @@ _ENDINGS = {
     None: "",
     "exited": "exited",
     "oom_killed": "OOM-killed",
+    "unknown": "died, cause unknown",
     "released": "no longer watched",
     "unseen": "while the daemon was down",
 }

@@ -81,6 +81,7 @@ def _trend(trend: Trend) -> dict[str, object]:
         "reason": trend.reason,
         "onset": trend.onset,
         "growth": trend.growth,
+        "grown": trend.growth,
         "slope_per_second": trend.slope,
         "slope_range": trend.slope_range,
         "cycle_seconds": trend.cycle_s,

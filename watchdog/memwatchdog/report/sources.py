@@ -14,6 +14,7 @@ from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.incident import Ending, Incident
 from memwatchdog.model.lines import split_lines
+from memwatchdog.model.process import Fate
 from memwatchdog.model.regions import place
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample, Signal
@@ -41,7 +42,14 @@ def from_incident(folder: Path) -> Story:
         notes.append(f"The chart is missing: {error.cause.replace(f'{folder}/', '')}.")
     except OSError as error:
         notes.append(f"The chart is missing: {incidents.SERIES}: {error.strerror}.")
+    if len(incident.pids) > 1:
+        count = len(incident.pids)
+        notes.append(f"{incident.service} has {count} processes. The evidence is from this one.")
+    if incident.explained_in:
+        notes.append(f"The blame is in an earlier incident: {Path(incident.explained_in).name}.")
     happenings = [_event(incident.at, incident.trigger.value, incident.trend.reason)]
+    if incident.confirmed_at:
+        happenings.append(_event(incident.confirmed_at, AlertKind.LEAK.value, "confirmed"))
     if incident.cleared_at and incident.outcome:
         happenings.append(_event(incident.cleared_at, AlertKind.CLEARED.value, incident.outcome))
     story = Story(
@@ -97,15 +105,15 @@ def from_series(
 
 
 def from_life(
-    reader: HistoryReader, life: Life, monitor: Monitor, readings: list[baselines.Reading]
+    reader: HistoryReader, life: Life, monitor: Monitor, readings: list[baselines.SmapsReading]
 ) -> Story:
     """The daemon's own verdict stands, though `monitor` may have been rebuilt under other rules."""
     trend = _worst(monitor.assessment)
     if trend.verdict is not life.verdict:
         trend = replace(trend, verdict=life.verdict, reason=life.reason)
     ending = None
-    if life.ending in ("exited", "oom_killed"):
-        ending = Ending(life.last_time, life.ending == "oom_killed")
+    if life.ending in (Fate.EXITED, Fate.OOM_KILLED, Fate.UNKNOWN):
+        ending = Ending(life.last_time, Fate(life.ending).oom_killed)
     events = [_event(one.time, one.kind, one.text) for one in reader.events(life.key)]
     story = Story(
         name=life.name,

@@ -3,35 +3,40 @@
 from collections.abc import Iterator
 from typing import Any
 
-from memwatchdog.model.sample import Signal
+from rich.table import Table
+
+from memwatchdog.model.phrases import describe_limit, describe_rate
+from memwatchdog.model.signals import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_rate, format_size
-from memwatchdog.model.verdict import Verdict
+from memwatchdog.model.verdict import Limit, Verdict
 from memwatchdog.report.terminal import console, table, verdict_text
 
 _Document = dict[str, Any]
+_MAX_MEMBERS = 8
+"""Rows under one service, worst first. --json has them all."""
 
 
 def show_status(status: _Document) -> None:
     out = console()
     processes = sorted(status["processes"], key=_urgency)
-    rows = table("Target", ">PID", "Verdict", ">Resident", ">Growth", "Region", ">Limit in")
-    for process in processes:
-        forecast, rss = process["forecast"], process["rss_bytes"]
-        rows.add_row(
-            _title(process),
-            f"{process['pid']:d}",
-            verdict_text(Verdict(process["verdict"])),
-            "" if rss is None else format_size(rss),
-            _rate(process),
-            printable(process["growing_region"] or ""),
-            format_duration(forecast["seconds"]) if forecast else "",
-        )
-    out.print(rows if processes else "No process is being watched.")
-    for process in processes:
-        if process["verdict"] == Verdict.LEAKING or process["near_limit"]:
-            out.print(f"\n{_title(process)} ({process['pid']:d})", style="bold")
-            for line in _details(process):
+    services = status.get("services") or list(map(_as_service, processes))  # An older daemon.
+    rows = table("Service", ">PID", "Verdict", ">Memory", ">Growth", "Region", ">Limit in")
+    for service in services:
+        members = [one for one in processes if _is_member(one, service)]
+        _add_row(rows, _title(service, members), _pids(service), service)
+        shown = members[:_MAX_MEMBERS] if len(members) > 1 else []
+        for member in shown:
+            _add_row(rows, f"  {_name(member)}", f"{member['pid']:d}", _as_service(member))
+        if shown and len(members) > len(shown):
+            rows.add_row(f"  and {len(members) - len(shown):,} more", style="dim")
+    out.print(rows if services else "No process is being watched.")
+    for service in services:
+        if service["verdict"] == Verdict.LEAKING or service["near_limit"]:
+            members = [one for one in processes if _is_member(one, service)]
+            out.print(f"\n{_title(service, members)} ({_pids(service)})", style="bold")
+            witness = next((one for one in members if one["pid"] == service["witness"]), None)
+            for line in _details(service, witness):
                 out.print(f"  {printable(line)}", soft_wrap=True)
     for index, problem in enumerate(p for target in status["targets"] for p in _problems(target)):
         out.print("\n" * (not index) + printable(problem), style="yellow")
@@ -40,41 +45,85 @@ def show_status(status: _Document) -> None:
 def _urgency(process: _Document) -> tuple[int, float, int]:
     forecast = process["forecast"]
     return (
-        -list(Verdict).index(Verdict(process["verdict"])),
+        -Verdict(process["verdict"]).badness,
         forecast["seconds"] if forecast else float("inf"),
         -(process["rss_bytes"] or 0),
     )
 
 
-def _title(process: _Document) -> str:
-    target, name = process["target"], process["name"]
-    if "pod" in process:
-        name = f"{process['namespace']}/{process['pod']}"
-    return printable(target if name == target else f"{target}: {name}")
+def _as_service(process: _Document) -> _Document:
+    """Return a process with the keys of a service that has no other."""
+    leading = process["signals"].get(process["signal"], {})
+    return process | {
+        "name": process["target"],
+        "pids": [process["pid"]],
+        "witness": process["pid"],
+        "slope_per_second": leading.get("slope_per_second"),
+    }
 
 
-def _rate(process: _Document) -> str:
-    if process["verdict"] not in (Verdict.GROWING, Verdict.LEAKING):
+def _is_member(process: _Document, service: _Document) -> bool:
+    same_name = process.get("service", process["target"]) == service["name"]
+    return bool(same_name and process["pid"] in service["pids"])
+
+
+def _add_row(rows: Table, title: str, pids: str, service: _Document) -> None:
+    verdict, size, forecast = (
+        Verdict(service["verdict"]),
+        service["memory_bytes"],
+        service["forecast"],
+    )
+    rows.add_row(
+        title,
+        pids,
+        verdict_text(verdict).append(", confirmed" if service.get("confirmed") else ""),
+        "" if size is None else format_size(size),
+        _rate(service),
+        printable(service["growing_region"] or ""),
+        format_duration(forecast["seconds"]) if forecast else "",
+    )
+
+
+def _title(service: _Document, members: list[_Document]) -> str:
+    name = printable(service["name"])
+    return (
+        f"{name}: {_name(members[0])}"
+        if len(members) == 1 and _name(members[0]) not in name
+        else name
+    )
+
+
+def _name(process: _Document) -> str:
+    in_pod = "pod" in process
+    return printable(f"{process['namespace']}/{process['pod']}" if in_pod else process["name"])
+
+
+def _pids(service: _Document) -> str:
+    pids = service["pids"]
+    return f"{pids[0]:d}" if len(pids) == 1 else f"{len(pids):,} processes"
+
+
+def _rate(service: _Document) -> str:
+    if service["verdict"] not in (Verdict.GROWING, Verdict.LEAKING):
         return ""
-    signal = Signal(process["signal"])
-    slope = process["signals"][signal.value]["slope_per_second"]
-    kind = f" ({signal.value})" if signal.in_bytes and signal is not Signal.MEMORY else ""
-    return signal.format_rate(slope) + kind if slope else ""
+    slope = service["slope_per_second"]
+    return describe_rate(Signal(service["signal"]), slope) if slope else ""
 
 
-def _details(process: _Document) -> Iterator[str]:
-    yield process["reason"]
-    if growth := process["growth"]:
-        yield f"where: {growth['summary']}"
-    if forecast := process["forecast"]:
-        ceiling = Signal(forecast["signal"]).format_amount(forecast["capacity"])
-        yield f"limit: {ceiling} ({forecast['limit']}) in {format_duration(forecast['seconds'])}"
-    for blamed in process["blamed"]:
+def _details(service: _Document, witness: _Document | None) -> Iterator[str]:
+    yield service["reason"]
+    if witness and (growth := witness["growth"]):
+        whose = f" in pid {witness['pid']:d}" if len(service["pids"]) > 1 else ""
+        yield f"where: {growth['summary']}{whose}"
+    if forecast := service["forecast"]:
+        limit = Limit(Signal(forecast["signal"]), forecast["limit"], forecast["capacity"])
+        yield f"when:  reaches {describe_limit(limit)} in {format_duration(forecast['seconds'])}"
+    for blamed in service["blamed"]:
         rate = format_rate(blamed["bytes_per_second"])
         via = f", through {blamed['function']}" if blamed["function"] else ""
-        yield f"blame: {blamed['library']}{via} ({rate} allocated)"
-    if process["incident"]:
-        yield f"evidence: {process['incident']}"
+        yield f"blame: {blamed['library']}{via} ({rate})"
+    if service["incident"]:
+        yield f"evidence: {service['incident']}"
 
 
 def _problems(target: _Document) -> Iterator[str]:

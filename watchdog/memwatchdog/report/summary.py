@@ -6,7 +6,7 @@ from rich.text import Text
 
 from memwatchdog.analysis.gate import Outcome
 from memwatchdog.model.phrases import describe_forecast, describe_trend
-from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.status import ProcessStatus, ServiceStatus
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_size
 from memwatchdog.model.verdict import Verdict
@@ -20,7 +20,7 @@ _RESULTS = {
 }
 
 
-def verdict_line(process: TargetStatus) -> Text:
+def verdict_line(process: ProcessStatus) -> Text:
     """Return "server (pid 42)  leaking 41 MiB/h  120 MiB resident"."""
     trend, verdict = process.assessment.worst, process.assessment.verdict
     return Text.assemble(
@@ -31,16 +31,34 @@ def verdict_line(process: TargetStatus) -> Text:
     )
 
 
-def detail_lines(process: TargetStatus) -> Iterator[str]:
+def detail_lines(process: ProcessStatus) -> Iterator[str]:
     if trend := process.assessment.worst:
         yield f"why:   {trend.reason}"
     if process.growing_region and process.growth:
         yield f"where: {process.growth.describe()}"
-    if forecast := process.soonest:
+    if forecast := process.assessment.soonest:
         yield f"when:  {describe_forecast(forecast)}"
 
 
-def show_processes(processes: Sequence[TargetStatus], *, stderr: bool = False) -> None:
+def show_service(service: ServiceStatus | None, *, stderr: bool = False) -> None:
+    """For one process there is nothing to add to that process's own lines."""
+    if not service or not service.trend or not service.speaks_for_several:
+        return
+    out, verdict = console(stderr=stderr), service.verdict
+    line = Text.assemble(
+        (f"{service.name} ({len(service.pids)} processes)", "bold"),
+        "  ",
+        (describe_trend(service.summed_trend or service.trend), VERDICT_STYLES[verdict]),
+        f"  {format_size(service.memory_bytes)} in all",
+    )
+    out.print(line, soft_wrap=True)
+    if service.trend.is_rising:
+        out.print(f"  why:   {service.trend.reason}", soft_wrap=True)
+    if service.forecast:
+        out.print(f"  when:  {describe_forecast(service.forecast)}", soft_wrap=True)
+
+
+def show_processes(processes: Sequence[ProcessStatus], *, stderr: bool = False) -> None:
     """Give them worst first."""
     out = console(stderr=stderr)
     for process in processes[:_MAX_LISTED]:
@@ -52,8 +70,16 @@ def show_processes(processes: Sequence[TargetStatus], *, stderr: bool = False) -
         out.print(f"and {len(processes) - _MAX_LISTED} more processes", style="dim")
 
 
-def show_outcome(outcome: Outcome, processes: Sequence[TargetStatus], *, stderr: bool) -> None:
+def show_outcome(
+    outcome: Outcome,
+    service: ServiceStatus | None,
+    processes: Sequence[ProcessStatus],
+    *,
+    stderr: bool,
+) -> None:
     judged = [one for one in processes if one.assessment.verdict is not Verdict.LEARNING]
+    judged = [one for one in judged if not service or one.pid in service.pids] or judged
+    show_service(service, stderr=stderr)
     show_processes(judged, stderr=stderr)
     line = Text.assemble(_RESULTS[outcome.result], f"  {printable(outcome.message)}")
     console(stderr=stderr or outcome.result == "error").print(line, soft_wrap=True)

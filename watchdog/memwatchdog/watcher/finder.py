@@ -2,18 +2,29 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.rules import Matcher, Target, WatchRules
+from memwatchdog.probe.cgroups import parse_membership
 from memwatchdog.probe.kubernetes import ContainerNames
-from memwatchdog.probe.machine import read_newest_pid
+from memwatchdog.probe.machine import read_newest_pid, read_small
 from memwatchdog.probe.matching import Candidate, examine, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.probe.programs import unit_or_container
+from memwatchdog.watcher.grouping import Grouping
 from memwatchdog.watcher.workers import Workers
 
-Wanted = dict[tuple[str, int], tuple[Target, Candidate]]
+
+class Match(NamedTuple):
+    target: Target
+    service: str
+    found: Candidate
+
+
+Wanted = dict[tuple[str, int], Match]
 """What should be watched, by target name and pid."""
 
 _YOUNG_SCANS = 2
@@ -49,6 +60,8 @@ class Finder:
         self._unanswered: set[int] = set()
         self._missing = False
         self.left_out: Counter[str] = Counter()
+        own_cgroups = parse_membership(read_small(procfs.root / "self/cgroup"))
+        self._grouping = Grouping(unit_or_container(list(own_cgroups.values())))
         self.retune(rules)
 
     @property
@@ -78,6 +91,12 @@ class Finder:
         self._any_may_count = not rules.targets or any(t.children for t in rules.targets)
         self._newest_pid: int | None = None
         self._unanswered = self._pids()
+
+    def adopt(self, members: Iterable[tuple[str, int, int]]) -> None:
+        """Take each (target, pid, start ticks) as of that target's family, as it was before."""
+        for name, pid, start_ticks in members:
+            key = pid, start_ticks
+            self._inherited[key] = self._inherited.get(key, frozenset()) | {name}
 
     def _pids(self) -> set[int]:
         """Listing /proc is most of a quiet tick's cost, so it is done only where it can tell."""
@@ -163,11 +182,15 @@ class Finder:
         self._missing = len({name for name, _ in wanted}) < len(rules.targets)
 
         def weight(key: tuple[str, int]) -> float:
-            return wanted[key][1].stat.rss_pages * (_INCUMBENT_BONUS if key in watched else 1)
+            return wanted[key].found.stat.rss_pages * (_INCUMBENT_BONUS if key in watched else 1)
 
         ranked = sorted(wanted, key=weight, reverse=True) if len(wanted) > cap else list(wanted)
         self.left_out = Counter(name for name, _ in ranked[cap:] if rules.targets)
-        return {key: wanted[key] for key in ranked[:cap]}
+        chosen = {key: wanted[key] for key in ranked[:cap]}
+        if rules.targets:
+            return chosen
+        names = self._grouping.names((pid for _, pid in chosen), others)
+        return {key: match._replace(service=names[key[1]]) for key, match in chosen.items()}
 
     def _others(self) -> dict[int, Candidate]:
         """Every user process but us and, unless they are the point, what we started."""
@@ -193,7 +216,7 @@ class Finder:
 
     def _all_readable(self, others: dict[int, Candidate]) -> Wanted:
         return {
-            (found.name, pid): (Target(found.name, Matcher(pid=pid)), found)
+            (found.name, pid): Match(Target(found.name, Matcher(pid=pid)), found.name, found)
             for pid, found in others.items()
             if not found.denied and (found.labels or not self._containers)
         }
@@ -206,7 +229,7 @@ class Finder:
                     members[name].append(pid)
         self._add_descendants(members, others)
         return {
-            (name, pid): (self._by_name[name], others[pid])
+            (name, pid): Match(self._by_name[name], name, others[pid])
             for name, pids in members.items()
             for pid in pids
         }
@@ -232,4 +255,7 @@ class Finder:
 
 def _essence(found: Candidate | None) -> object:
     """What a change of which can change who is watched, or under what name."""
-    return found and (found.stat.start_ticks, found.stat.image, found.stat.parent_pid, found[2:])
+    if found is None:
+        return None
+    stat = found.stat
+    return stat.start_ticks, stat.image, stat.parent_pid, found._replace(stat=None)  # type: ignore[arg-type]

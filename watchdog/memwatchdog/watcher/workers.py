@@ -22,6 +22,8 @@ class Inbox:
     def __init__(self) -> None:
         self._calls: deque[Callable[[], object]] = deque()
         self._reader, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.idle = threading.Event()
+        """Set while the owning thread waits."""
         self._poll = select.poll()
         self._poll.register(self._reader, select.POLLIN)
 
@@ -37,7 +39,10 @@ class Inbox:
 
     def serve(self, timeout_s: float) -> None:
         """Wait until woken or for the timeout, then run what has been posted."""
-        if self._poll.poll(max(timeout_s, 0) * 1000):
+        self.idle.set()
+        woken = self._poll.poll(max(timeout_s, 0) * 1000)
+        self.idle.clear()
+        if woken:
             os.read(self._reader, 65536)
         for _ in range(len(self._calls)):
             self._calls.popleft()()

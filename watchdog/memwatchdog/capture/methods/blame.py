@@ -2,10 +2,9 @@
 
 from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.model.blame import Hints, Method
-from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.incident import BlamedLibrary, Incident
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.units import KIB, MIB
-from memwatchdog.model.verdict import Trend
 from memwatchdog.probe.headroom import Footprint
 from memwatchdog.store import findings, incidents
 
@@ -36,7 +35,7 @@ def take(job: Job) -> Evidence:
     from memwatchdog.capture.blame import blame
 
     assert job.incident
-    duration_s, hints = job.incident.policy.blame_duration_s, _hints(job.incident.trend)
+    duration_s, hints = job.incident.policy.blame_duration_s, _hints(job.incident)
     found = blame(job.procfs, job.key, duration_s, job.progress, hints=hints)
     files = findings.write_blame(job.folder / incidents.BLAME, found)
     first: dict[str, BlamedLibrary] = {}  # A library that both loses and holds is listed twice.
@@ -44,8 +43,13 @@ def take(job: Job) -> Evidence:
         first.setdefault(
             one.library, BlamedLibrary(one.library, one.bytes_per_second, one.function)
         )
-    return Evidence(files, 0.0, found.summary, blamed=tuple(first.values()))
+    lost = [culprit.library for culprit in found.culprits if culprit.unreachable]
+    proof = f"{lost[0]} adds blocks that nothing points to" if lost else None
+    return Evidence(files, 0.0, found.summary, blamed=tuple(first.values()), proof=proof)
 
 
-def _hints(trend: Trend) -> Hints:
-    return Hints(trend.slope, trend.cycle_s) if trend.signal is Signal.MEMORY else Hints()
+def _hints(incident: Incident) -> Hints:
+    """The rate of several processes together says nothing about one of them."""
+    trend = incident.process_trend if len(incident.pids) > 1 else incident.trend
+    known = trend and trend.signal in (Signal.MEMORY, Signal.MALLOC)
+    return Hints(trend.slope, trend.cycle_s) if trend and known else Hints()

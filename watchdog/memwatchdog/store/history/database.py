@@ -1,5 +1,6 @@
 """Opens the database and knows its format."""
 
+import re
 import sqlite3
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from memwatchdog.model.errors import BadInput
 FILE_NAME = "history.sqlite"
 FORMAT = 2
 """2: blocks name their columns, and lives name their service. Older blocks stay as they are."""
+_LAST_CONCEIVABLE_FORMAT = 255
+"""A number past this is a flipped bit."""
+_CIRCUMSTANCES = re.compile(r"disk I/O|disk is full|readonly|lock|unable to open")
 
 # A flush touches a page of each life's index, so small pages cut what is written to a quarter.
 _SCHEMA = """
@@ -60,9 +64,11 @@ class Corrupt(Unreadable):
         )
 
 
-def is_corruption(error: sqlite3.Error) -> bool:
-    """SQLITE_CORRUPT and SQLITE_NOTADB are the only errors raised as the bare base class."""
-    return type(error) is sqlite3.DatabaseError or "no such " in str(error)
+def is_corruption(error: Exception) -> bool:
+    """Say whether the file itself is at fault, and not the disk, a lock or a later release."""
+    if isinstance(error, sqlite3.OperationalError):
+        return not _CIRCUMSTANCES.search(str(error))
+    return isinstance(error, Corrupt) or not isinstance(error, OSError | BadInput)
 
 
 def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
@@ -72,6 +78,8 @@ def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
     database = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
     try:
         version = database.execute("PRAGMA user_version").fetchone()[0]
+        if not 0 <= version <= _LAST_CONCEIVABLE_FORMAT:
+            raise Corrupt(path, f"it claims format {version}")
         if version > FORMAT:
             raise Unreadable(
                 f"{path} has format {version}, and this version reads up to {FORMAT}",

@@ -4,21 +4,33 @@ import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.sample import Sample
-from memwatchdog.model.verdict import Verdict
 from memwatchdog.store.history.blocks import unpack
 from memwatchdog.store.history.database import FILE_NAME, Corrupt, connect, is_corruption
-from memwatchdog.store.history.records import Event, Life
+from memwatchdog.store.history.records import SERVICE_PID, Event, Life
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 _OF_LIFE = "life = (SELECT id FROM lives WHERE key = ?)"
+
+
+@cache
+def _life_codec() -> "TypeAdapter[Life]":
+    from pydantic import ConfigDict, TypeAdapter  # Not for `history --help`.
+
+    return TypeAdapter(Life, config=ConfigDict(allow_inf_nan=False))
 
 
 class HistoryReader:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self.damaged_rows = 0
 
     @classmethod
     @contextmanager
@@ -36,18 +48,30 @@ class HistoryReader:
                 f"There is no history in {state_dir}",
                 "Give the daemon's folder with --state-dir, or its settings with --config",
             ) from error
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             if is_corruption(error):
                 raise Corrupt(path, error) from None
             raise CannotDo(f"Cannot read {path}: {error}", "Run as the daemon's user") from None
 
     def lives(self) -> Iterator[Life]:
-        """Yield lives, oldest first."""
-        rows = self._database.execute("SELECT * FROM lives ORDER BY id")
+        """Yield the lives of processes, oldest first."""
+        return self._lives(f"pid != {SERVICE_PID}")
+
+    def service_lives(self) -> Iterator[Life]:
+        return self._lives(f"pid = {SERVICE_PID}")
+
+    def _lives(self, condition: str) -> Iterator[Life]:
+        """A row that is damaged costs only itself."""
+        rows = self._database.execute(f"SELECT * FROM lives WHERE {condition} ORDER BY id")
         names = [name for name, *_ in rows.description]  # An older format has fewer.
         for row in rows:
-            life = Life(**{n: value for n, value in zip(names, row, strict=True) if n != "id"})
-            yield life._replace(verdict=Verdict(life.verdict), leaked=bool(life.leaked))
+            fields = {name: value for name, value in zip(names, row, strict=True) if name != "id"}
+            try:
+                life = _life_codec().validate_python(fields)
+            except ValueError:
+                self.damaged_rows += 1
+            else:
+                yield life
 
     def samples(self, key: str, *, after: float = -math.inf) -> Iterator[Sample]:
         query = f"SELECT data FROM blocks WHERE {_OF_LIFE} AND last_time > ? ORDER BY last_time"

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.store.history.blocks import SampleBlock
 
+SERVICE_PID = 0
+"""Marks the life of a service's own series, as no process has this pid."""
+
 
 class Life(NamedTuple):
     """One program run by one process, for one target. Its times are on the samples' clock."""
@@ -27,10 +30,15 @@ class Life(NamedTuple):
     """Whether it ever raised an alert."""
     limit_bytes: int | None = None
     ending: str | None = None
-    """None while it is watched; then `exited`, `oom_killed`, `released` or `unseen`."""
+    """None while it is watched; then the value of a `Fate`."""
     service: str | None = None
     matcher: str | None = None
     """A digest of the target's matcher, which tells whether the name still means the same."""
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Its first and last time, in Unix seconds."""
+        return self.first_time + self.clock_offset, self.last_time + self.clock_offset
 
     @property
     def died_leaking(self) -> bool | None:

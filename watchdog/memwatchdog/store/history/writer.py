@@ -28,15 +28,20 @@ class History:
 
     def __init__(self, path: Path) -> None:
         self._database = connect(path, writable=True)
+        self._inode = path.stat().st_ino
         self.reader = HistoryReader(self._database)
         # Age is counted in time spent watching: a wrong date must not thin or drop anything.
         try:
             newest = self._number("SELECT max(written) FROM blocks WHERE thinned = 0")
             newest = newest or self._number("SELECT max(written) FROM blocks WHERE thinned = 1")
-        except sqlite3.Error:
+        except BaseException:
             self.close()
             raise
         self._epoch = time.monotonic() - newest
+
+    def is_at(self, path: Path) -> bool:
+        """Say whether its file is still there. SQLite writes to a removed one without a word."""
+        return path.exists() and path.stat().st_ino == self._inode
 
     def close(self) -> None:
         self._database.close()
@@ -83,21 +88,27 @@ class History:
             for when in entry.smaps.keys() - stored:
                 execute("INSERT INTO smaps VALUES (?, ?, ?)", (life, when, entry.smaps[when]))
 
-    def prune(self, max_bytes: int, full_resolution_s: float, now: float) -> None:
-        """Thin what is old. Over the cap, give up resolution first, and then the oldest data."""
+    def prune(self, max_bytes: int, full_resolution_s: float, now: float) -> int:
+        """Thin what is old. Over the cap, give up resolution first, and then the oldest data.
+
+        Return how many blocks were dropped.
+        """
         budget = (max_bytes - _JOURNAL_BYTES) * 0.8  # The rest is room for the next flush.
-        old = now - self._epoch - full_resolution_s
+        old, dropped = now - self._epoch - full_resolution_s, 0
         with self._database:
             while self._thin_oldest(old - min(_THINNED_SPAN_S, full_resolution_s), old):
                 pass
             recent = now - self._epoch - HOUR
             while self._used_bytes() > budget:
-                if not (self._thin_oldest(recent, recent) or self._drop_oldest()):
-                    break
+                if not self._thin_oldest(recent, recent):
+                    if not (count := self._drop_oldest()):
+                        break
+                    dropped += count
         if self._pages("page_count") > max_bytes - _JOURNAL_BYTES:
             self._database.executescript(
                 "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
             )
+        return dropped
 
     def _thin_oldest(self, if_before: float, up_to: float) -> bool:
         execute = self._database.execute
@@ -114,18 +125,23 @@ class History:
         ).fetchall()
         samples = (sample for _, _, data in rows for sample in unpack(data))
         block = Batch(thin(samples, _THINNED_STEP_S)).pack()
-        self._database.executemany("DELETE FROM blocks WHERE id = ?", [row[:1] for row in rows])
+        self._delete_blocks(rows)
         if block:
             self._insert(life, True, rows[-1][1], block)
         return bool(rows)
 
-    def _drop_oldest(self) -> bool:
+    def _delete_blocks(self, rows: list[tuple[int, ...]]) -> None:
+        query = "DELETE FROM blocks WHERE id = ?"
+        if rows and self._database.executemany(query, [r[:1] for r in rows]).rowcount < len(rows):
+            raise sqlite3.DatabaseError("an index lists blocks that are not there")
+
+    def _drop_oldest(self) -> int:
         execute = self._database.execute
         query = "SELECT id, life FROM blocks WHERE thinned = 0 ORDER BY written LIMIT 64"
         if self._number("SELECT count(*) FROM (SELECT 1 FROM blocks WHERE thinned = 1 LIMIT 1)"):
             query = "SELECT id, life FROM blocks WHERE thinned = 1 ORDER BY written LIMIT 64"
         blocks = execute(query).fetchall()
-        self._database.executemany("DELETE FROM blocks WHERE id = ?", [row[:1] for row in blocks])
+        self._delete_blocks(blocks)
         empty = (
             "SELECT id FROM lives WHERE ending IS NOT NULL "
             "AND NOT EXISTS (SELECT 1 FROM blocks WHERE life = lives.id)"
@@ -134,7 +150,7 @@ class History:
         lives = lives if blocks else execute(f"{empty} LIMIT 64").fetchall()
         self._database.executemany("DELETE FROM events WHERE life = ?", lives)
         self._database.executemany("DELETE FROM lives WHERE id = ?", lives)
-        return bool(blocks or lives) or any(
+        return len(blocks or lives) or any(
             execute(f"DELETE FROM {table} WHERE rowid = (SELECT min(rowid) FROM {table})").rowcount
             for table in ("smaps", "snapshots")
         )

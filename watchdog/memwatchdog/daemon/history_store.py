@@ -1,7 +1,6 @@
 """The history as the daemon needs it: still taking writes while the disk is full or damaged."""
 
 import math
-import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -9,18 +8,21 @@ from contextlib import contextmanager, suppress
 
 from memwatchdog.daemon.log import log
 from memwatchdog.daemon.state_dir import StateDir
+from memwatchdog.model.errors import BadInput
 from memwatchdog.model.sample import Sample
-from memwatchdog.model.units import MIB
+from memwatchdog.model.units import DAY, MIB
 from memwatchdog.store.history import FILE_NAME, Entry, History
 from memwatchdog.store.history.blocks import unpack
-from memwatchdog.store.history.database import Corrupt, is_corruption
+from memwatchdog.store.history.database import is_corruption
 from memwatchdog.store.history.writer import set_aside
 
 _MAX_BACKLOG_BYTES = 8 * MIB
 _ENTRY_OVERHEAD_BYTES = 700
+_REMINDER_S = DAY
+"""A full history drops something at every flush, so that is logged only this often."""
 
 
-class Archive:
+class HistoryStore:
     """For one thread at a time: the main one at start-up, then the storage worker."""
 
     def __init__(self, state_dir: StateDir) -> None:
@@ -28,9 +30,13 @@ class Archive:
         self._path = state_dir.path / FILE_NAME
         self._history: History | None = None
         self._backlog: deque[Entry] = deque()
+        self._dropped_blocks, self._reminded_at = 0, -math.inf
         self.healthy = True
 
     def history(self) -> History:
+        if self._history and not self._history.is_at(self._path):
+            log.error("history removed", path=str(self._path), effect="opening it anew")
+            self.close()
         if self._history is None:
             self._state_dir.claim()
             self._history = History(self._path)
@@ -38,24 +44,31 @@ class Archive:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Swallow a failure of the disk or the database, and prepare for the next attempt."""
+        """Swallow any failure, and prepare for the next attempt.
+
+        A flipped bit can come out as any exception at all, and none of them may cost an alert.
+        """
         try:
             yield
-        except (sqlite3.Error, OSError, Corrupt) as error:
+        except Exception as error:
             self.close()
-            if isinstance(error, Corrupt) or (
-                isinstance(error, sqlite3.Error) and is_corruption(error)
-            ):
+            if is_corruption(error):
                 with suppress(OSError):
-                    aside = set_aside(self._path)
-                    log.error("history damaged", set_aside=str(aside), effect="starting a new one")
+                    aside = str(set_aside(self._path))
+                    log.error(
+                        "history damaged",
+                        error=str(error),
+                        set_aside=aside,
+                        effect="starting a new one",
+                    )
                     return
             if self.healthy:
+                mend = f"free space or remount {self._path.parent}"
                 log.error(
                     "history not written",
-                    error=str(error),
+                    error=error.cause if isinstance(error, BadInput) else str(error),
                     effect="watching goes on; writing resumes by itself",
-                    remedy=f"free space or remount {self._path.parent}",
+                    remedy=error.remedy if isinstance(error, BadInput) else mend,
                 )
             self.healthy = False
 
@@ -67,13 +80,19 @@ class Archive:
             if not self.healthy:
                 log.info("history written again")
             self.healthy = True
-        excess = sum(map(_size, self._backlog)) - _MAX_BACKLOG_BYTES
+        excess, waiting = sum(map(_size, self._backlog)) - _MAX_BACKLOG_BYTES, len(self._backlog)
         while excess > 0:
             excess -= _size(self._backlog.popleft())
+        if dropped := waiting - len(self._backlog):
+            log.warning("history dropped", blocks=dropped, cause="they could not be written")
 
     def prune(self, max_bytes: int, full_resolution_s: float) -> None:
+        now = time.monotonic()
         with self.guarded():
-            self.history().prune(max_bytes, full_resolution_s, time.monotonic())
+            self._dropped_blocks += self.history().prune(max_bytes, full_resolution_s, now)
+        if self._dropped_blocks and now - self._reminded_at > _REMINDER_S:
+            log.warning("history dropped", blocks=self._dropped_blocks, cause="history.max_disk")
+            self._dropped_blocks, self._reminded_at = 0, now
 
     def samples(self, key: str) -> Iterator[Sample]:
         """Yield as much of a life as can be had."""

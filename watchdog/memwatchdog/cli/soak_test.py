@@ -1,7 +1,6 @@
 """The work of `check`, apart from its options so that `--help` need not load it."""
 
 import sys
-import time
 from collections import deque
 from dataclasses import replace
 from typing import BinaryIO
@@ -10,17 +9,20 @@ from memwatchdog.analysis.gate import MIN_RUN_S, Outcome, judge_run
 from memwatchdog.analysis.monitor import rules_for_run
 from memwatchdog.cli.common import print_json
 from memwatchdog.config import Settings
-from memwatchdog.export.documents import Document, process_document
+from memwatchdog.export.documents import Document, process_document, service_document
 from memwatchdog.export.junit import junit_xml
 from memwatchdog.model.rules import DetectRules, WatchRules
-from memwatchdog.model.status import TargetStatus
+from memwatchdog.model.status import ProcessStatus, ServiceStatus
 from memwatchdog.model.units import MINUTE
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.probe.lookup import find_process
+from memwatchdog.probe.machine import clock_offset
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.report.summary import show_outcome
 from memwatchdog.watcher.command import Command
-from memwatchdog.watcher.sitting import Sitting
+from memwatchdog.watcher.foreground import ForegroundWatch
+
+_VERDICT_KEYS = ("verdict", "confirmed", "signal", "reason", "slope_bytes_per_second", "forecast")
 
 
 def check(
@@ -39,27 +41,26 @@ def check(
         watched = Command(argv, sys.stderr.fileno() if as_json else None, None)
     else:
         watched = find_process(ProcFS(), str(pid)).pid
-    sitting = Sitting(_watch_rules(settings, duration_s or MINUTE / 2), watched, None)
-    deque(sitting.ticks(duration_s), maxlen=0)
+    watching = ForegroundWatch(_watch_rules(settings, duration_s or MINUTE / 2), watched, None)
+    deque(watching.ticks(duration_s), maxlen=0)
 
-    seconds = max((trail.seconds for trail in sitting.trails), default=0.0)
-    seconds = seconds if pid and sitting.outlived else sitting.seconds
+    seconds = max((timeline.seconds for timeline in watching.timelines.values()), default=0.0)
+    seconds = seconds if pid and watching.outlived else watching.seconds
     rules = _detect_rules(settings, seconds if seconds >= MIN_RUN_S else 10 * MIN_RUN_S)
-    processes = [trail.judged(rules) for trail in sitting.trails]
-    processes.sort(key=lambda process: process.severity, reverse=True)
-    cut_short = "The process ended" if pid and sitting.outlived else None
+    service, processes = watching.judged(rules)
+    cut_short = "The process ended" if pid and watching.outlived else None
     outcome = judge_run(
-        next(iter(processes), None),
+        service,
         seconds,
-        failure=sitting.failure,
-        cut_short="The check was interrupted" if sitting.interrupted else cut_short,
+        failure=watching.failure,
+        cut_short="The check was interrupted" if watching.interrupted else cut_short,
     )
     if junit:
         junit.write(junit_xml(" ".join(argv) or f"pid {pid}", outcome, processes, seconds))
         junit.flush()
     if as_json:
-        print_json(_document(outcome, processes, seconds))
-    show_outcome(outcome, [] if as_json else processes, stderr=as_json)
+        print_json(_document(outcome, service, processes, seconds))
+    show_outcome(outcome, *((None, []) if as_json else (service, processes)), stderr=as_json)
     return outcome
 
 
@@ -70,7 +71,7 @@ def _detect_rules(settings: Settings, seconds: float) -> DetectRules:
 
 
 def _watch_rules(settings: Settings, seconds: float) -> WatchRules:
-    interval_s = min(max(seconds / 100, 0.1), 1.0)
+    interval_s = min(max(seconds / 400, 0.1), 1.0)
     return replace(
         settings.watch_rules,
         detect=_detect_rules(settings, seconds),
@@ -79,15 +80,21 @@ def _watch_rules(settings: Settings, seconds: float) -> WatchRules:
     )
 
 
-def _document(outcome: Outcome, processes: list[TargetStatus], seconds: float) -> Document:
-    """The worst process's keys stand at the top."""
-    offset = time.time() - time.monotonic()
+def _document(
+    outcome: Outcome, service: ServiceStatus | None, processes: list[ProcessStatus], seconds: float
+) -> Document:
+    """The worst process's keys stand at the top, with the service's verdict where that is worse."""
+    offset = clock_offset()
     documents = [process_document(process, offset) for process in processes]
     unknown = {"verdict": Verdict.LEARNING, "slope_bytes_per_second": None, "growing_region": None}
+    services, top = [service_document(service)] if service else [], next(iter(documents), unknown)
+    if service and service.verdict.badness > processes[0].assessment.verdict.badness:
+        top = top | {key: services[0][key] for key in _VERDICT_KEYS}
     return {
         "result": outcome.result,
         "message": outcome.message,
         "duration_seconds": round(seconds, 3),
-        **(documents[0] if documents else unknown),
+        **top,
+        "services": services,
         "processes": documents,
     }

@@ -13,17 +13,26 @@ from memwatchdog.model.units import format_duration
 from memwatchdog.watcher.workers import Inbox, Workers
 
 _MAX_WAITING = 100
-_VARIABLES = ("trigger", "target", "pid", "name", "signal", "text", "incident")
+_VARIABLES = ("trigger", "target", "pid", "name", "signal", "text", "incident", "service", "host")
 
 
-class Actions:
+class Notifications:
     """Each has a thread of its own, so a receiver that never answers delays nothing else."""
 
     def __init__(self, settings: Settings, inbox: Inbox, metrics: Metrics) -> None:
         self.settings = settings
         self._metrics = metrics
+        self._children = Children(end_with_us=True)
         self._posts = Workers("webhook", inbox, failed, max_waiting=_MAX_WAITING)
         self._commands = Workers("on_alert", inbox, failed, max_waiting=_MAX_WAITING)
+
+    @property
+    def running_a_command(self) -> bool:
+        return self._commands.busy
+
+    def stop(self) -> None:
+        """End a running `on_alert`, with all that it has started, and start no more."""
+        self._children.stop()
 
     def post(self, document: Document) -> None:
         notify = self.settings.notify
@@ -36,8 +45,8 @@ class Actions:
 
     def run_command(self, document: Document) -> None:
         notify = self.settings.notify
-        if notify.on_alert:
-            job = partial(_run, notify.on_alert, notify.on_alert_timeout, document)
+        if notify.on_alert and not self._children.stopping:
+            job = partial(_run, self._children, notify.on_alert, notify.on_alert_timeout, document)
             then = partial(self._report, "on_alert", document)
             if not self._commands.submit(job, then):
                 then("too many are waiting")
@@ -51,14 +60,18 @@ class Actions:
             log.info(f"{action} done", **about)
 
 
-def _run(argv: tuple[str, ...], timeout_s: float, document: Document) -> str | None:
+def _run(
+    children: Children, argv: tuple[str, ...], timeout_s: float, document: Document
+) -> str | None:
     """The alert goes in the environment and on standard input, never into the arguments."""
     variables = {f"MEMWATCHDOG_ALERT_{k.upper()}": str(document[k] or "") for k in _VARIABLES}
     try:
         stdin = json.dumps(document).encode() + b"\n"
-        status, output = Children().run(argv, timeout_s, variables=variables, stdin=stdin)
+        status, output = children.run(argv, timeout_s, variables=variables, stdin=stdin)
     except (OSError, ValueError) as error:
         return f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}"
+    if status is None and children.stopping:
+        return "ended, as the daemon stopped"
     if status is None:
         return f"ended after {format_duration(timeout_s)}, the on_alert_timeout"
     return f"exit status {status}: {output}" if status else None

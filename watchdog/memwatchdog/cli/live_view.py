@@ -15,7 +15,7 @@ from rich.text import Text
 
 from memwatchdog.cli.common import print_json
 from memwatchdog.config import load_settings
-from memwatchdog.export.documents import process_document
+from memwatchdog.export.documents import process_document, service_document
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.phrases import headline
 from memwatchdog.model.rules import WatchRules
@@ -23,13 +23,14 @@ from memwatchdog.model.text import printable
 from memwatchdog.model.units import MINUTE, format_duration, format_size
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.probe.lookup import find_process
+from memwatchdog.probe.machine import clock_offset
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.report.live import frame
-from memwatchdog.report.summary import show_processes
+from memwatchdog.report.summary import show_processes, show_service
 from memwatchdog.report.terminal import console
 from memwatchdog.watcher.command import Command
-from memwatchdog.watcher.sitting import Sitting
-from memwatchdog.watcher.trail import Trail
+from memwatchdog.watcher.foreground import ForegroundWatch
+from memwatchdog.watcher.process import WatchedProcess
 
 _MIN_DURATION_S = MINUTE
 """Someone is looking, so the answer comes sooner than the daemon's, and less surely."""
@@ -54,13 +55,13 @@ def watch(
         watched, output = Command(what, descriptor, descriptor), Path(name)
     else:
         watched = Command(what, sys.stderr.fileno() if as_json else None, None)
-    sitting = Sitting(rules, watched, limit)
-    with closing(sitting.ticks(duration_s)) as ticks:
+    watching = ForegroundWatch(rules, watched, limit)
+    with closing(watching.ticks(duration_s)) as ticks:
         if on_screen:
-            _show_live(sitting, ticks, rules, output)
+            _show_live(watching, ticks, rules, output)
         else:
-            _show_lines(sitting, ticks, stderr=as_json)
-    _sum_up(sitting, output, as_json)
+            _show_lines(watching, ticks, stderr=as_json)
+    _sum_up(watching, rules, output, as_json)
 
 
 def rules_for_watch(
@@ -82,36 +83,39 @@ def rules_for_watch(
     )
 
 
-def _ranked(trails: list[Trail]) -> list[Trail]:
-    return sorted(trails, key=lambda trail: trail.subject.status().severity, reverse=True)
+def _ranked(watching: ForegroundWatch) -> list[WatchedProcess]:
+    return sorted(watching.timelines, key=lambda process: process.status.severity, reverse=True)
 
 
-def _running(sitting: Sitting) -> list[Trail]:
-    return _ranked([trail for trail in sitting.trails if not trail.subject.ended])
+def _running(watching: ForegroundWatch) -> list[WatchedProcess]:
+    return [process for process in _ranked(watching) if not process.ended]
 
 
 def _show_live(
-    sitting: Sitting, ticks: Iterator[None], rules: WatchRules, output: Path | None
+    watching: ForegroundWatch, ticks: Iterator[None], rules: WatchRules, output: Path | None
 ) -> None:
     out = console()
     hint = f"A leak is growth that lasts {format_duration(rules.detect.min_duration_s)}"
     with Live(console=out, screen=True, auto_refresh=False) as live:
         for _ in ticks:
-            if trails := _running(sitting):
+            if running := _running(watching):
                 footer = [*_last_lines(output), f"{hint} (--min-duration). Ctrl-C ends."]
-                processes = [trail.subject.status() for trail in trails]
-                live.update(frame(out, processes, trails[0].samples, footer), refresh=True)
+                processes = [process.status for process in running]
+                samples = watching.timelines[running[0]].samples
+                live.update(frame(out, processes, samples, footer), refresh=True)
 
 
-def _show_lines(sitting: Sitting, ticks: Iterator[None], *, stderr: bool) -> None:
+def _show_lines(watching: ForegroundWatch, ticks: Iterator[None], *, stderr: bool) -> None:
     said = None
     for tick, _ in enumerate(ticks):
-        for trail in _running(sitting)[:1]:
-            now = trail.subject.status()
+        for process in _running(watching)[:1]:
+            now = process.status
             state = now.pid, now.assessment.verdict, now.assessment.near_limit
             if (trend := now.assessment.worst) and (state != said or tick % _TICKS_A_LINE == 0):
                 said = state
-                finding = headline(trend, now.growth if now.growing_region else None, now.soonest)
+                finding = headline(
+                    trend, now.growth if now.growing_region else None, now.assessment.soonest
+                )
                 resident = format_size(now.sample.rss_bytes or 0)
                 line = f"{time.strftime('%X')}  {now.name} ({now.pid})  {resident}  {finding}"
                 click.echo(line, err=stderr)
@@ -126,21 +130,32 @@ def _last_lines(output: Path | None) -> list[str]:
     return [f"> {printable(Text.from_ansi(line).plain)}" for line in lines]
 
 
-def _sum_up(sitting: Sitting, output: Path | None, as_json: bool) -> None:
-    processes = [trail.subject.status() for trail in _ranked(sitting.trails)]
+def _sum_up(
+    watching: ForegroundWatch, rules: WatchRules, output: Path | None, as_json: bool
+) -> None:
+    processes = [process.status for process in _ranked(watching)]
+    service, _ = watching.judged(rules.detect)
     out = console(stderr=as_json)
     if as_json:
-        offset = time.time() - time.monotonic()
-        print_json({"processes": [process_document(process, offset) for process in processes]})
-    ending = "; the OOM killer ended it" if sitting.oom_killed else "; it ended" * sitting.outlived
-    out.print(f"Watched for {format_duration(sitting.seconds)}{ending}.")
+        offset = clock_offset()
+        print_json(
+            {
+                "services": [service_document(service)] if service else [],
+                "processes": [process_document(process, offset) for process in processes],
+            }
+        )
+    ending = (
+        "; the OOM killer ended it" if watching.oom_killed else "; it ended" * watching.outlived
+    )
+    out.print(f"Watched for {format_duration(watching.seconds)}{ending}.")
+    show_service(service, stderr=as_json)
     show_processes(processes, stderr=as_json)
-    if processes and processes[0].assessment.verdict is Verdict.LEAKING and not sitting.command:
+    if processes and processes[0].assessment.verdict is Verdict.LEAKING and not watching.command:
         out.print(f"To name the library: memwatchdog blame {processes[0].pid}")
     if output and output.exists():
         if output.stat().st_size:
             out.print(f"The command's output is in {output}", soft_wrap=True)
         else:
             output.unlink()
-    if sitting.failure:
-        raise CannotDo(f"The command failed ({sitting.failure})", "See its output")
+    if watching.failure:
+        raise CannotDo(f"The command failed ({watching.failure})", "See its output")

@@ -1,0 +1,141 @@
+"""One look at a process, with what several of its signals need read only once."""
+
+import os
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+from memwatchdog.model.layout import Layout, Usage
+from memwatchdog.model.mapping import Region
+from memwatchdog.model.sample import Sample
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.text import printable
+from memwatchdog.model.verdict import MACHINE_MEMORY, Limit
+from memwatchdog.probe import cgroups, machine
+from memwatchdog.probe.budget import CpuBudget
+from memwatchdog.probe.cgroups import Cgroup, Cgroups
+from memwatchdog.probe.gpu import GpuReader
+from memwatchdog.probe.procfs import ProcFS, Stat
+
+_T = TypeVar("_T")
+_MAX_DESCRIPTORS_COUNTED = 2**20
+
+
+class Host:
+    """The machine and its cgroups. A reading of them serves every process for `fresh_s`."""
+
+    def __init__(
+        self, procfs: ProcFS, fresh_s: float, gpu: GpuReader | None, optional_work: CpuBudget
+    ) -> None:
+        self.optional_work = optional_work
+        self.procfs, self.gpu, self._fresh_s = procfs, gpu, fresh_s
+        self.cgroups = Cgroups(procfs.root)
+        self.own_cgroup = next(iter(self.cgroups.lineage("self")), None)
+        self._readings: dict[Hashable, Any] = {}
+        self._stale_at = 0.0
+
+    def expire(self, now: float) -> None:
+        if now > self._stale_at:
+            self._readings, self._stale_at = {}, now + self._fresh_s
+
+    def shared(self, read: Callable[..., _T], *arguments: Hashable) -> _T:
+        readings, key = self._readings, (read, arguments)
+        if key not in readings:
+            readings[key] = read(*arguments)
+        result: _T = readings[key]
+        return result
+
+    @property
+    def memory(self) -> machine.MachineMemory | None:
+        return self.shared(machine.read_memory, self.procfs.root)
+
+
+@dataclass
+class Inspection:
+    host: Host
+    pid: int
+    """Of a thread that is alive."""
+    stat: Stat
+    sample: Sample
+    """The latest counters."""
+    layout: Layout | None
+    rising: frozenset[Signal]
+    thorough: bool
+    """Whether to read again what seldom changes."""
+    notes: dict[str, Any]
+    """Kept from one look at this process to the next."""
+
+    def path(self, name: str) -> str:
+        return self.host.procfs.path(self.pid, name)
+
+    def seldom(self, name: str, read: Callable[[], _T]) -> _T:
+        """Return what `read` gave the last time, unless this look is a thorough one."""
+        if self.thorough or name not in self.notes:
+            self.notes[name] = read()
+        result: _T = self.notes[name]
+        return result
+
+    @property
+    def libraries(self) -> Container[str]:
+        return self.layout.libraries if self.layout else ()
+
+    @property
+    def heap_bytes(self) -> int:
+        return self.layout.regions.get(Region.HEAP, Usage()).rss_bytes if self.layout else 0
+
+    @cached_property
+    def lineage(self) -> list[Cgroup]:
+        return self.seldom("lineage", lambda: self.host.cgroups.lineage(self.pid))
+
+    @property
+    def cgroup(self) -> Cgroup | None:
+        return next(iter(self.lineage), None)
+
+    @cached_property
+    def page_table_bytes(self) -> int:
+        return machine.field(self.host.procfs.read(self.pid, "status"), b"VmPTE") or 0
+
+    @cached_property
+    def descriptor_count(self) -> int | None:
+        try:
+            if count := os.stat(self.path("fd")).st_size:  # From Linux 6.2, the size is the count.
+                return count
+            with os.scandir(self.path("fd")) as entries:
+                return sum(1 for _ in islice(entries, _MAX_DESCRIPTORS_COUNTED))
+        except OSError:
+            return None
+
+    def memory_limits_for(self, signal: Signal, part_bytes: int) -> list[Limit]:
+        """Return the limits on memory, as they bind a signal that is this part of it."""
+        rest = (self.sample.judged_bytes or 0) - part_bytes
+        return [
+            replace(limit, signal=signal, used_by_others=limit.used_by_others + rest)
+            for limit in self.memory_limits
+        ]
+
+    @cached_property
+    def memory_limits(self) -> list[Limit]:
+        """Swap that is still free counts as room: the process lives until that is gone too."""
+        memory = self.host.memory
+        swap_free = memory.swap_free_bytes if memory else 0
+        own_bytes = self.sample.judged_bytes or 0
+        resident = (self.sample.memory_bytes or 0) - (self.sample.swap_bytes or 0)
+
+        def limit(source: str, capacity: int, held: int, swap_room: int) -> Limit:
+            others = max(held, min(resident, own_bytes)) - own_bytes - swap_room
+            return Limit(Signal.MEMORY, source, capacity, others)
+
+        limits = []
+        for cgroup in self.lineage:
+            if found := self.host.shared(cgroups.read_limit, cgroup):
+                room = swap_free if found.swap_room_bytes is None else found.swap_room_bytes
+                source = f"cgroup {printable(cgroup.name)}"
+                limits.append(
+                    limit(source, found.capacity_bytes, found.held_bytes, min(room, swap_free))
+                )
+        if memory:
+            held = memory.total_bytes - memory.available_bytes
+            limits.append(limit(MACHINE_MEMORY, memory.total_bytes, held, swap_free))
+        return limits

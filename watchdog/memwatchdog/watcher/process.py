@@ -1,0 +1,216 @@
+"""The one owner of all that is known about a process, for one target."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memwatchdog.analysis import accounting, limits
+from memwatchdog.analysis.baselines import SmapsReading
+from memwatchdog.analysis.forecast import room
+from memwatchdog.analysis.lives import LifeCurve, LifeSummary
+from memwatchdog.analysis.monitor import Monitor
+from memwatchdog.analysis.sharing import Member
+from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.layout import Unmapped
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.rules import DetectRules, Target
+from memwatchdog.model.sample import Correction, Sample
+from memwatchdog.model.signals import Signal
+from memwatchdog.model.status import ProcessStatus
+from memwatchdog.model.verdict import Alert, ChangePoint, Limit
+from memwatchdog.probe.counters import CounterReader, Counters
+from memwatchdog.probe.matching import Candidate
+from memwatchdog.probe.polling import Poll
+from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.watcher.smaps_history import SmapsHistory
+
+_OPAQUE_RUNTIMES = ("libjvm.so", "libcoreclr.so", "libj9vm")
+"""Each reserves a heap, in which a leak goes on after RSS has stopped growing."""
+
+
+class WatchedProcess:
+    """Only the watcher's thread calls it, and only its own methods change it.
+
+    Everyone else gets `status`, which is replaced and never changed.
+    """
+
+    def __init__(
+        self, procfs: ProcFS, target: Target, service: str, found: Candidate, rules: DetectRules
+    ) -> None:
+        self._target, self._found = target, found
+        self.key = ProcessKey(procfs.boot_id, found.pid, found.stat.start_ticks)
+        stat = found.stat if found.view == found.pid else procfs.stat(found.view)
+        self.reader = CounterReader(procfs, found.view, stat)
+        self._monitor, self._curve = Monitor(rules), LifeCurve()
+        self._counters: Counters | None = None
+        self._poll: Poll | None = None
+        self._smaps = SmapsHistory()
+        self._limits: Sequence[Limit] = ()
+        self._unsampled: dict[str, int] = {}
+        """Slower readings that have come in since the last sample, by column."""
+        self._correction: Correction | None = None
+        self._ended = False
+        self._status = ProcessStatus(
+            target=target.name,
+            service=service,
+            pid=found.pid,
+            name=found.name,
+            labels=found.labels,
+            samples=0,
+            sample=Sample(0.0),
+            assessment=self._monitor.assessment,
+            watched_since=time.monotonic(),
+        )
+
+    @property
+    def status(self) -> ProcessStatus:
+        return self._status
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def found(self) -> Candidate:
+        return self._found
+
+    @property
+    def smaps(self) -> SmapsHistory:
+        return self._smaps
+
+    @property
+    def poll(self) -> Poll | None:
+        return self._poll
+
+    @property
+    def limits(self) -> Sequence[Limit]:
+        """Those that its forecasts are made against."""
+        return self._limits
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
+
+    @property
+    def unmapped(self) -> Unmapped:
+        return self._poll.unmapped if self._poll else Unmapped()
+
+    @property
+    def activity(self) -> object:
+        """Differs from one time to the next if its smaps may."""
+        return self._counters, self.unmapped
+
+    @property
+    def has_opaque_heap(self) -> bool:
+        libraries = self._smaps.layout.libraries if self._smaps.layout else ()
+        return any(name.startswith(_OPAQUE_RUNTIMES) for name in libraries)
+
+    @property
+    def onset(self) -> float | None:
+        trend = self._status.assessment.worst
+        return trend.onset if trend else None
+
+    def sample(self, now: float, swap_moved: bool) -> tuple[Alert, ...]:
+        """Read the counters, and judge them with any slower readings that have come in."""
+        self._counters = counters = self.reader.read(swap_moved)
+        sample = counters.as_sample(now, self._correction)
+        if self._unsampled:
+            sample = Sample.from_columns(now, sample.columns() | self._unsampled)
+            self._unsampled = {}
+        alerts = self._monitor.observe(sample)
+        self._curve.add(now, sample.judged_bytes or 0)
+        self._publish(sample=sample, samples=self._status.samples + 1)
+        return alerts
+
+    def take_poll(self, poll: Poll, *, smaps_is_current: bool) -> None:
+        self._poll = poll
+        self._unsampled |= {signal.column: value for signal, value in poll.values.items()}
+        layout, values = self._smaps.layout, poll.values
+        if layout:
+            values = values | {Signal.MAPPINGS: layout.total.mappings}
+            if smaps_is_current:
+                self._unsampled[Signal.MAPPINGS.column] = layout.total.mappings
+        self._correct()
+        self._publish(values=values)
+
+    def take_smaps(self, smaps: SmapsHistory) -> None:
+        assert smaps.layout
+        self._smaps, mappings = smaps, smaps.layout.total.mappings
+        self._unsampled[Signal.MAPPINGS.column] = mappings
+        self._monitor.opaque_heap = self.has_opaque_heap
+        self._correct()
+        values = {**self._status.values, Signal.MAPPINGS: mappings}
+        self._publish(layout=smaps.layout, growth=smaps.growth, values=values, unreadable=False)
+
+    def deny_smaps(self) -> None:
+        self._correction = None
+        self._publish(unreadable=True)
+
+    def set_limits(self, configured: Limit | None, others: Mapping[str, float]) -> None:
+        """`others` is how fast everything else grows under each limit, by its source."""
+        known = [*filter(None, [configured]), *(self._poll.limits if self._poll else ())]
+        slope = self._status.assessment.rising_slope(Signal.MEMORY)
+        chosen = limits.soonest(known, self._status.sample.judged_bytes or 0, slope, others)
+        if chosen != self._limits:
+            self._limits = chosen
+            self._monitor.set_limits(chosen)
+        in_memory = (limit for limit in known if limit.signal is Signal.MEMORY)
+        self._publish(limit=min(in_memory, key=room, default=None))
+
+    def link_incident(self, folder: str | None, blamed: tuple[BlamedLibrary, ...]) -> None:
+        if (folder, blamed) != (self._status.incident, self._status.blamed):
+            self._publish(incident=folder, blamed=blamed)
+
+    def confirm(self, signal: Signal, proof: str) -> None:
+        self._monitor.confirm(signal, proof)
+        self._publish()
+
+    def resume(self, monitor: Monitor, samples: int, readings: Sequence[SmapsReading]) -> None:
+        """Carry on from what an earlier daemon knew."""
+        self._monitor, self._smaps = monitor, SmapsHistory(tuple(readings))
+        self._publish(samples=samples)
+
+    def rematch(self, target: Target, found: Candidate) -> None:
+        self._target, self._found = target, found._replace(view=self._found.view)
+        if (found.name, found.labels) != (self._status.name, self._status.labels):
+            self._publish(name=found.name, labels=found.labels)
+
+    def retune(self, rules: DetectRules) -> None:
+        self._monitor.retune(rules)
+
+    def end(self) -> None:
+        self._ended = True
+        self.reader.close()
+
+    def snapshot(self) -> bytes:
+        return self._monitor.snapshot()
+
+    def change_points(self, signal: Signal) -> tuple[ChangePoint, ...]:
+        return self._monitor.change_points(signal)
+
+    def life(self) -> LifeSummary | None:
+        return self._curve.summary()
+
+    def as_member(self) -> Member:
+        layout, segments = self._smaps.layout, self._smaps.segments
+        image = self._found.stat.image
+        return Member(
+            image if self._found.stat.shows_image else self.key,
+            self._status.sample.anon_bytes or 0,
+            layout.pages if layout else None,
+            segments.counted_bytes if segments else 0,
+            self.unmapped.files if layout else (),
+        )
+
+    def _correct(self) -> None:
+        smaps = self._smaps
+        if smaps.layout and smaps.segments:
+            self._correction = accounting.correction(
+                smaps.layout, smaps.segments, self.unmapped, smaps.shmem_bytes
+            )
+
+    def _publish(self, **changes: Any) -> None:
+        assessment = self._monitor.assessment
+        if self._poll and self._poll.details:
+            assessment = assessment.detailed(self._poll.details)
+        self._status = self._status._replace(assessment=assessment, **changes)
