@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from deploy.generate.rules import RULES, Rule
+from deploy.generate.rules import CAUSE, CAUSE_LABELS, RULES, Rule
 
 DATASOURCE = "memwatchdog-prometheus"
-_PROCESS = "instance, target, pid"
+_SERVICE = "instance, service"
 
 
 def _annotations(rule: Rule, summary: str) -> dict[str, str]:
@@ -18,18 +18,21 @@ def prometheus_rules() -> dict[str, Any]:
 
 def _for_prometheus(rule: Rule) -> dict[str, Any]:
     lookups = "".join(
-        f'{{{{ ${label} := "" }}}}'
-        f'{{{{ with printf "topk(1, {metric}{{instance=%q,target=%q,pid=%q}} > 0)"'
-        " $labels.instance $labels.target $labels.pid | query }}"
-        f'{{{{ ${label} = first . | label "{label}" }}}}{{{{ end }}}}'
-        for label, metric in rule.details
+        [
+            "{{ $rate := 0.0 }}",
+            *(f'{{{{ ${label} := "" }}}}' for label in CAUSE_LABELS),
+            f'{{{{ with printf "3600 * {CAUSE}{{instance=%q,service=%q}}"',
+            " $labels.instance $labels.service | query }}{{ $rate = first . | value }}",
+            *(f'{{{{ ${label} = first . | label "{label}" }}}}' for label in CAUSE_LABELS),
+            "{{ end }}",
+        ]
     )
     return {
         "alert": rule.name,
         "expr": rule.expr,
         "for": rule.pending,
         "labels": {"severity": rule.severity},
-        "annotations": _annotations(rule, lookups + rule.summary),
+        "annotations": _annotations(rule, lookups * rule.explained + rule.summary),
     }
 
 
@@ -39,17 +42,15 @@ def grafana_rules() -> dict[str, Any]:
 
 
 def _for_grafana(rule: Rule) -> dict[str, Any]:
-    """Grafana's templates cannot query, so each detail is a query of the rule.
+    """Grafana's templates cannot query, so the cause is a second query of the rule.
 
-    A rule has no data if any of its queries has none, so each falls back on the alert's series.
+    A rule has no data if any of its queries has none, so it falls back on the alert's series.
     """
-    queries = {"value": rule.expr} | {
-        label: f"({rule.expr}) * on({_PROCESS}) group_left({label})"
-        f" topk by({_PROCESS}) (1, {metric} > 0) or ignoring({label}) ({rule.expr})"
-        for label, metric in rule.details
-    }
-    lookups = "".join(
-        f"{{{{ ${label} := $values.{label}.Labels.{label} }}}}" for label, _ in rule.details
+    labels = ", ".join(CAUSE_LABELS)
+    cause = f"3600 * {CAUSE} and on({_SERVICE}) ({rule.expr}) or ignoring({labels}) ({rule.expr})"
+    queries = {"value": rule.expr} | ({"cause": cause} if rule.explained else {})
+    lookups = "{{ $rate := $values.cause.Value }}" + "".join(
+        f'{{{{ ${label} := index $values.cause.Labels "{label}" }}}}' for label in CAUSE_LABELS
     )
     any_series = {"type": "math", "expression": "is_number($value)"}
     return {
@@ -65,7 +66,7 @@ def _for_grafana(rule: Rule) -> dict[str, Any]:
         "execErrState": "Error",
         "labels": {"severity": rule.severity},
         "annotations": _annotations(
-            rule, lookups + rule.summary.replace("$value", "$values.value.Value")
+            rule, lookups * rule.explained + rule.summary.replace("$value", "$values.value.Value")
         ),
     }
 

@@ -1,4 +1,4 @@
-"""The dashboard: the fleet, soonest to die first, and then one process."""
+"""The dashboard: the fleet's services, soonest to die first, and then one process."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ Json = dict[str, Any]
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 ONE = 'instance="$instance", pid="$pid"'
-BY_PROCESS = "by(instance, target, pid)"
+BY_SERVICE = "by(instance, service)"
 NEVER = 10**10
 """Stands for no forecast, so that those rows sort last."""
 
@@ -56,20 +56,21 @@ def chart(
 
 
 def fleet() -> Json:
-    resident = f"sum {BY_PROCESS} (memwatchdog_resident_bytes)"
-    soonest = f"min {BY_PROCESS} (memwatchdog_time_to_limit_seconds)"
+    size = f"sum {BY_SERVICE} (memwatchdog_service_memory_bytes)"
+    stage = "memwatchdog_service_leaking + memwatchdog_service_leak_confirmed"
     columns = {
-        "Time to limit": f"{soonest} or 0 * {resident} + {NEVER}",
-        "Leaking": f"max {BY_PROCESS} (memwatchdog_leaking)",
-        "Growth an hour": f"3600 * sum {BY_PROCESS} (memwatchdog_growth_bytes_per_second)",
-        "Resident": resident,
-        "Limit": f"sum {BY_PROCESS} (memwatchdog_limit_bytes)",
+        "Time to limit": f"min {BY_SERVICE} (memwatchdog_service_time_to_limit_seconds)"
+        f" or 0 * {size} + {NEVER}",
+        "Leaking": f"max {BY_SERVICE} ({stage})",
+        "Growth an hour": f"3600 * sum {BY_SERVICE} (memwatchdog_service_growth_bytes_per_second)",
+        "Memory": size,
+        "Witness": "max by(instance, service, library) (memwatchdog_service_witness_pid)",
     }
     names = dict(zip("ABCDE", columns, strict=True))
     renamed = {f"Value #{name}": column for name, column in names.items()}
     table = panel(
         "table",
-        "Fleet, by time to limit",
+        "Services, by time to limit",
         (0, 3, 24, 9),
         {},
         targets=[
@@ -85,18 +86,22 @@ def fleet() -> Json:
         ],
     )
     never = {"type": "value", "options": {str(NEVER): {"text": "not in sight"}}}
-    leaking = {"0": {"text": "no"}, "1": {"text": "leaking", "color": "red"}}
+    leaking = {
+        "0": {"text": "no"},
+        "1": {"text": "leaking", "color": "orange"},
+        "2": {"text": "confirmed", "color": "red"},
+    }
     link = (
         "/d/memwatchdog?${__url_time_range}&${datasource:queryparam}"
-        "&var-instance=${__data.fields.instance}&var-pid=${__data.fields.pid}"
+        "&var-instance=${__data.fields.instance}&var-pid=${__data.fields.Witness}"
     )
     coloured = {"custom.cellOptions": {"type": "color-text"}}
     urgency = steps((None, "red"), (3600, "orange"), (86400, "text"))
     table["fieldConfig"]["overrides"] = [
         override("Time to limit", unit="s", mappings=[never], thresholds=urgency, **coloured),
         override("Leaking", mappings=[{"type": "value", "options": leaking}], **coloured),
-        override("target", links=[{"title": "Show this process", "url": link}]),
-        *(override(name, unit="bytes") for name in ("Growth an hour", "Resident", "Limit")),
+        override("service", links=[{"title": "Show the process that shows it best", "url": link}]),
+        *(override(name, unit="bytes") for name in ("Growth an hour", "Memory")),
     ]
     return table
 
@@ -153,11 +158,11 @@ def annotation(name: str, colour: str, expr: str, title: str) -> Json:
 def dashboard() -> Json:
     row = {"type": "row", "title": "Process $pid on $instance", "collapsed": False, "panels": []}
     panels = [
-        count("Leaking", 0, f"count(max {BY_PROCESS} (memwatchdog_leaking) == 1)", "red"),
+        count("Leaking", 0, "count(memwatchdog_service_leaking == 1)", "red"),
         count(
             "Reach a limit within a day",
             6,
-            f"count(min {BY_PROCESS} (memwatchdog_time_to_limit_seconds) < 86400)",
+            "count(memwatchdog_service_time_to_limit_seconds < 86400)",
             "red",
         ),
         count("Targets missing", 12, "count(memwatchdog_target_processes == 0)", "orange"),
@@ -188,8 +193,8 @@ def dashboard() -> Json:
                 annotation(
                     "Alerts",
                     "orange",
-                    f'ALERTS{{{ONE}, alertstate="firing"}}',
-                    "{{alertname}}",
+                    'ALERTS{instance="$instance", alertstate="firing"}',
+                    "{{alertname}} {{service}}",
                 ),
             ]
         },

@@ -1,7 +1,6 @@
 """The alerts. Each has a test in deploy/prometheus/rules_test.yml and an entry in docs/alerts.md.
 
-`summary` is a Go template in which `$value` is the expression's value, and each `details` key is
-a variable.
+`summary` is a Go template in which `$value` is the expression's value.
 """
 
 from typing import NamedTuple
@@ -13,41 +12,50 @@ class Rule(NamedTuple):
     expr: str
     summary: str
     pending: str = "0s"
-    details: tuple[tuple[str, str], ...] = ()
-    """A label, and a per-process metric whose largest series gives its value.
+    explained: bool = False
+    """Whether `summary` may use `$rate`, an hour's growth, and each of CAUSE_LABELS as a variable.
 
     They are looked up for the text and kept out of the alert's own labels, or it would fire anew
     when the library becomes known.
     """
 
 
-PROCESS = "{{ $labels.target }} (pid {{ $labels.pid }}) on {{ $labels.instance }}"
+CAUSE = "memwatchdog_service_rise_per_second"
+CAUSE_LABELS = ("signal", "unit", "region", "library")
+
+SERVICE = "{{ $labels.service }} on {{ $labels.instance }}"
 TARGET = "{{ $labels.target }} on {{ $labels.instance }}"
+LEAK = (
+    '{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h'
+    '{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}'
+    '{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}'
+    "{{ with $region }}, in the {{ . }} region{{ end }}"
+    "{{ with $library }}, kept by {{ . }}{{ end }}"
+)
 
 RULES = (
     Rule(
+        "MemwatchdogLeakConfirmed",
+        "critical",
+        "memwatchdog_service_leak_confirmed == 1",
+        SERVICE + " is confirmed to be leaking" + LEAK,
+        explained=True,
+    ),
+    Rule(
         "MemwatchdogLeaking",
         "warning",
-        '3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal", "memory", "", "")'
-        " or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1",
-        PROCESS + " is leaking "
-        '{{ if match "memory|gpu|kernel" $labels.signal }}{{ humanize1024 $value }}B/h'
-        '{{ if ne $labels.signal "memory" }} of {{ $labels.signal }} memory{{ end }}'
-        '{{ else }}{{ printf "%.0f" $value }} {{ $labels.signal }}/h{{ end }}'
-        '{{ if eq $labels.signal "memory" }}{{ with $region }}, in the {{ . }} region{{ end }}'
-        "{{ with $library }}, kept by {{ . }}{{ end }}{{ end }}",
-        details=(
-            ("region", "memwatchdog_region_growth_bytes_per_second"),
-            ("library", "memwatchdog_blamed_bytes_per_second"),
-        ),
+        "memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1",
+        SERVICE + " is leaking" + LEAK,
+        explained=True,
     ),
     Rule(
         "MemwatchdogLimitNear",
         "critical",
-        "memwatchdog_time_to_limit_seconds < 3600 and"
-        " (memwatchdog_leaking == 1 or memwatchdog_leaking and ignoring(signal)"
-        " memwatchdog_near_limit == 1)",
-        PROCESS + " reaches its {{ $labels.signal }} limit in {{ humanizeDuration $value }}",
+        "memwatchdog_service_time_to_limit_seconds < 3600 and"
+        " (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1)",
+        SERVICE + " runs out of room in {{ humanizeDuration $value }}"
+        "{{ if $signal }}: it grows" + LEAK + "{{ end }}",
+        explained=True,
     ),
     Rule(
         "MemwatchdogOomKill",

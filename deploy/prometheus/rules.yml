@@ -2,33 +2,54 @@
 groups:
 - name: memwatchdog
   rules:
-  - alert: MemwatchdogLeaking
-    expr: 3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal", "memory", "", "") or
-      memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1
-    for: 0s
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $region := "" }}{{ with printf "topk(1, memwatchdog_region_growth_bytes_per_second{instance=%q,target=%q,pid=%q}
-        > 0)" $labels.instance $labels.target $labels.pid | query }}{{ $region = first . | label "region"
-        }}{{ end }}{{ $library := "" }}{{ with printf "topk(1, memwatchdog_blamed_bytes_per_second{instance=%q,target=%q,pid=%q}
-        > 0)" $labels.instance $labels.target $labels.pid | query }}{{ $library = first . | label
-        "library" }}{{ end }}{{ $labels.target }} (pid {{ $labels.pid }}) on {{ $labels.instance }}
-        is leaking {{ if match "memory|gpu|kernel" $labels.signal }}{{ humanize1024 $value }}B/h{{
-        if ne $labels.signal "memory" }} of {{ $labels.signal }} memory{{ end }}{{ else }}{{ printf
-        "%.0f" $value }} {{ $labels.signal }}/h{{ end }}{{ if eq $labels.signal "memory" }}{{ with
-        $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{
-        end }}'
-      runbook: docs/alerts.md#memwatchdogleaking
-  - alert: MemwatchdogLimitNear
-    expr: memwatchdog_time_to_limit_seconds < 3600 and (memwatchdog_leaking == 1 or memwatchdog_leaking
-      and ignoring(signal) memwatchdog_near_limit == 1)
+  - alert: MemwatchdogLeakConfirmed
+    expr: memwatchdog_service_leak_confirmed == 1
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: '{{ $labels.target }} (pid {{ $labels.pid }}) on {{ $labels.instance }} reaches its
-        {{ $labels.signal }} limit in {{ humanizeDuration $value }}'
+      summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
+        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
+        . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
+        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
+        }} is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne
+        $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }}
+        {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
+        }}, kept by {{ . }}{{ end }}'
+      runbook: docs/alerts.md#memwatchdogleakconfirmed
+  - alert: MemwatchdogLeaking
+    expr: memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
+        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
+        . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
+        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
+        }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory"
+        }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{
+        end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ .
+        }}{{ end }}'
+      runbook: docs/alerts.md#memwatchdogleaking
+  - alert: MemwatchdogLimitNear
+    expr: memwatchdog_service_time_to_limit_seconds < 3600 and (memwatchdog_service_leaking == 1 or
+      memwatchdog_service_near_limit == 1)
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
+        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
+        . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
+        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
+        }} runs out of room in {{ humanizeDuration $value }}{{ if $signal }}: it grows{{ if eq $unit
+        "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{
+        else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in
+        the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
   - alert: MemwatchdogOomKill
     expr: increase(memwatchdog_oom_kills_total[30m]) > 0

@@ -3,88 +3,107 @@
 rule_files: [rules.yml]
 
 tests:
-  - name: a leak names its rate and region, and then its library
+  - name: a leak is a ticket that names its cause, and a page once it is confirmed
     interval: 1m
     input_series:
-      - series: 'memwatchdog_leaking{instance="edge",target="app",pid="7",signal="memory"}'
-        values: 0 1 1 0
-      - series: 'memwatchdog_growth_bytes_per_second{instance="edge",target="app",pid="7"}'
-        values: 11942.1156x3
-      - series: 'memwatchdog_region_growth_bytes_per_second{instance="edge",target="app",pid="7",region="heap"}'
-        values: 11000x3
-      - series: 'memwatchdog_region_growth_bytes_per_second{instance="edge",target="app",pid="7",region="stack"}'
-        values: 900x3
-      - series: 'memwatchdog_blamed_bytes_per_second{instance="edge",target="app",pid="7",library="libvendor.so"}'
-        values: _ _ 11000
+      - series: 'memwatchdog_service_leaking{instance="edge",service="app"}'
+        values: 0 1 1 1 0
+      - series: 'memwatchdog_service_leak_confirmed{instance="edge",service="app"}'
+        values: 0 0 0 1 0
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap"}'
+        values: _ 11942.1156 stale
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap",library="libvendor.so"}'
+        values: _ _ 11942.1156x2
     alert_rule_test:
       - eval_time: 0m
         alertname: MemwatchdogLeaking
       - eval_time: 1m
         alertname: MemwatchdogLeaking
         exp_alerts:
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: memory, severity: warning}
+          - exp_labels: {instance: edge, service: app, severity: warning}
             exp_annotations:
-              summary: app (pid 7) on edge is leaking 41MiB/h, in the heap region
+              summary: app on edge is leaking 41MiB/h, in the heap region
               runbook: docs/alerts.md#memwatchdogleaking
       - eval_time: 2m
         alertname: MemwatchdogLeaking
         exp_alerts:
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: memory, severity: warning}
+          - exp_labels: {instance: edge, service: app, severity: warning}
             exp_annotations:
-              summary: app (pid 7) on edge is leaking 41MiB/h, in the heap region, kept by libvendor.so
+              summary: app on edge is leaking 41MiB/h, in the heap region, kept by libvendor.so
               runbook: docs/alerts.md#memwatchdogleaking
+      - eval_time: 2m
+        alertname: MemwatchdogLeakConfirmed
       - eval_time: 3m
         alertname: MemwatchdogLeaking
+      - eval_time: 3m
+        alertname: MemwatchdogLeakConfirmed
+        exp_alerts:
+          - exp_labels: {instance: edge, service: app, severity: critical}
+            exp_annotations:
+              summary: app on edge is confirmed to be leaking 41MiB/h, in the heap region, kept by libvendor.so
+              runbook: docs/alerts.md#memwatchdogleakconfirmed
+      - eval_time: 4m
+        alertname: MemwatchdogLeakConfirmed
 
   - name: other signals have their own units
     interval: 1m
     input_series:
-      - series: 'memwatchdog_leaking{instance="edge",target="app",pid="7",signal="threads"}'
-        values: 1
-      - series: 'memwatchdog_signal_growth_per_second{instance="edge",target="app",pid="7",signal="threads"}'
-        values: 0.25
-      - series: 'memwatchdog_leaking{instance="edge",target="app",pid="7",signal="gpu"}'
-        values: 1
-      - series: 'memwatchdog_signal_growth_per_second{instance="edge",target="app",pid="7",signal="gpu"}'
-        values: 1024
+      - series: 'memwatchdog_service_leaking{instance="edge",service="app"}'
+        values: 1 1 1
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="threads",unit="count"}'
+        values: 0.25 stale
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="gpu",unit="bytes"}'
+        values: _ 1024 stale
     alert_rule_test:
       - eval_time: 0m
         alertname: MemwatchdogLeaking
         exp_alerts:
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: threads, severity: warning}
+          - exp_labels: {instance: edge, service: app, severity: warning}
             exp_annotations:
-              summary: app (pid 7) on edge is leaking 900 threads/h
+              summary: app on edge is leaking 900 threads/h
               runbook: docs/alerts.md#memwatchdogleaking
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: gpu, severity: warning}
+      - eval_time: 1m
+        alertname: MemwatchdogLeaking
+        exp_alerts:
+          - exp_labels: {instance: edge, service: app, severity: warning}
             exp_annotations:
-              summary: app (pid 7) on edge is leaking 3.516MiB/h of gpu memory
+              summary: app on edge is leaking 3.516MiB/h (gpu)
+              runbook: docs/alerts.md#memwatchdogleaking
+      - eval_time: 2m
+        alertname: MemwatchdogLeaking
+        exp_alerts:
+          - exp_labels: {instance: edge, service: app, severity: warning}
+            exp_annotations:
+              summary: app on edge is leaking
               runbook: docs/alerts.md#memwatchdogleaking
 
   - name: a limit is near for a leak or a fast climb, but not for a warm-up
     interval: 1m
     input_series:
-      - series: 'memwatchdog_time_to_limit_seconds{instance="edge",target="app",pid="7",signal="memory"}'
+      - series: 'memwatchdog_service_time_to_limit_seconds{instance="edge",service="app"}'
         values: 600 600 600 7200
-      - series: 'memwatchdog_leaking{instance="edge",target="app",pid="7",signal="memory"}'
+      - series: 'memwatchdog_service_leaking{instance="edge",service="app"}'
         values: 0 0 1 1
-      - series: 'memwatchdog_near_limit{instance="edge",target="app",pid="7"}'
+      - series: 'memwatchdog_service_near_limit{instance="edge",service="app"}'
         values: 0 1 0 0
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap"}'
+        values: _ _ 11942.1156
     alert_rule_test:
       - eval_time: 0m
         alertname: MemwatchdogLimitNear
       - eval_time: 1m
         alertname: MemwatchdogLimitNear
         exp_alerts:
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: memory, severity: critical}
+          - exp_labels: {instance: edge, service: app, severity: critical}
             exp_annotations:
-              summary: app (pid 7) on edge reaches its memory limit in 10m 0s
+              summary: app on edge runs out of room in 10m 0s
               runbook: docs/alerts.md#memwatchdoglimitnear
       - eval_time: 2m
         alertname: MemwatchdogLimitNear
         exp_alerts:
-          - exp_labels: {instance: edge, target: app, pid: "7", signal: memory, severity: critical}
+          - exp_labels: {instance: edge, service: app, severity: critical}
             exp_annotations:
-              summary: app (pid 7) on edge reaches its memory limit in 10m 0s
+              summary: 'app on edge runs out of room in 10m 0s: it grows 41MiB/h, in the heap region'
               runbook: docs/alerts.md#memwatchdoglimitnear
       - eval_time: 3m
         alertname: MemwatchdogLimitNear

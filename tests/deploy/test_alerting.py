@@ -12,6 +12,7 @@ from tests.support.receiver import Receiver
 from tests.support.tools import ROOT, wait_for
 
 DEPLOY = ROOT / "deploy"
+PAGE = "MemwatchdogLeakConfirmed"
 SERVICE = f"""
 import runpy, sys
 print("ready", flush=True)
@@ -34,16 +35,15 @@ def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
     settings = QUICK + '[capture]\nblame_duration = "8s"\n' + target("absent", comm="no-such")
     watchdog = daemon(
         settings + target(pid=app.pid, limit="1GiB", capture=["blame"]),
-        env=leaking_gpu(app.pid),
+        env=leaking_gpu(app.pid, calm_looks=10**6),
     )
     instance = watchdog.url.removeprefix("http://")
 
     def heard(status):
-        """Wait for the alert about memory to be delivered so."""
+        """Wait for the page to be delivered so."""
         while True:
             for alert in receiver.next()["alerts"]:
-                about = alert["labels"]["alertname"], alert["labels"].get("signal"), alert["status"]
-                if about == ("MemwatchdogLeaking", "memory", status):
+                if (alert["labels"]["alertname"], alert["status"]) == (PAGE, status):
                     return alert["annotations"]["summary"]
 
     watchdog.expect("library blamed")
@@ -58,7 +58,7 @@ def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
         ) as query,
     ):
         assert re.fullmatch(
-            rf"app \(pid {app.pid}\) on {instance} is leaking [\d.]+[MG]iB/h, "
+            rf"app on {instance} is confirmed to be leaking [\d.]+[MG]iB/h, "
             r"in the heap region, kept by libz\.so\S*",
             heard("firing"),
         )
@@ -66,9 +66,9 @@ def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
             filled = expression.replace("$instance", instance).replace("$pid", str(app.pid))
             wait_for(lambda filled=filled: query(filled), 10, filled)
         provisioning = (DEPLOY / "grafana/provisioning/alerting/memwatchdog.yml").read_text()
-        *_, region, library, _ = yaml.safe_load(provisioning)["groups"][0]["rules"][0]["data"]
-        assert query(region["model"]["expr"])[0]["metric"]["region"] == "heap"
-        assert query(library["model"]["expr"])[0]["metric"]["library"].startswith("libz.so")
+        _, cause, _ = yaml.safe_load(provisioning)["groups"][0]["rules"][0]["data"]
+        (labels,) = (series["metric"] for series in query(cause["model"]["expr"]))
+        assert (labels["region"], labels["library"][:7]) == ("heap", "libz.so")
 
         app.kill()
         assert heard("resolved")

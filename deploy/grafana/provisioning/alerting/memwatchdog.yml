@@ -6,8 +6,8 @@ groups:
   folder: memwatchdog
   interval: 30s
   rules:
-  - uid: MemwatchdogLeaking
-    title: MemwatchdogLeaking
+  - uid: MemwatchdogLeakConfirmed
+    title: MemwatchdogLeakConfirmed
     condition: firing
     data:
     - refId: value
@@ -17,71 +17,18 @@ groups:
         to: 0
       model:
         refId: value
-        expr: 3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal", "memory", "", "")
-          or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1
+        expr: memwatchdog_service_leak_confirmed == 1
         instant: true
-    - refId: region
+    - refId: cause
       datasourceUid: memwatchdog-prometheus
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: region
-        expr: (3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal", "memory", "",
-          "") or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1) * on(instance,
-          target, pid) group_left(region) topk by(instance, target, pid) (1, memwatchdog_region_growth_bytes_per_second
-          > 0) or ignoring(region) (3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal",
-          "memory", "", "") or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1)
-        instant: true
-    - refId: library
-      datasourceUid: memwatchdog-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: library
-        expr: (3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal", "memory", "",
-          "") or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1) * on(instance,
-          target, pid) group_left(library) topk by(instance, target, pid) (1, memwatchdog_blamed_bytes_per_second
-          > 0) or ignoring(library) (3600 * (label_replace(memwatchdog_growth_bytes_per_second, "signal",
-          "memory", "", "") or memwatchdog_signal_growth_per_second) and memwatchdog_leaking == 1)
-        instant: true
-    - refId: firing
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: firing
-        type: math
-        expression: is_number($value)
-    for: 0s
-    noDataState: OK
-    execErrState: Error
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $region := $values.region.Labels.region }}{{ $library := $values.library.Labels.library
-        }}{{ $labels.target }} (pid {{ $labels.pid }}) on {{ $labels.instance }} is leaking {{ if
-        match "memory|gpu|kernel" $labels.signal }}{{ humanize1024 $values.value.Value }}B/h{{ if
-        ne $labels.signal "memory" }} of {{ $labels.signal }} memory{{ end }}{{ else }}{{ printf "%.0f"
-        $values.value.Value }} {{ $labels.signal }}/h{{ end }}{{ if eq $labels.signal "memory" }}{{
-        with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end
-        }}{{ end }}'
-      runbook: docs/alerts.md#memwatchdogleaking
-  - uid: MemwatchdogLimitNear
-    title: MemwatchdogLimitNear
-    condition: firing
-    data:
-    - refId: value
-      datasourceUid: memwatchdog-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: value
-        expr: memwatchdog_time_to_limit_seconds < 3600 and (memwatchdog_leaking == 1 or memwatchdog_leaking
-          and ignoring(signal) memwatchdog_near_limit == 1)
+        refId: cause
+        expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leak_confirmed
+          == 1) or ignoring(signal, unit, region, library) (memwatchdog_service_leak_confirmed ==
+          1)
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -98,8 +45,110 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ $labels.target }} (pid {{ $labels.pid }}) on {{ $labels.instance }} reaches its
-        {{ $labels.signal }} limit in {{ humanizeDuration $values.value.Value }}'
+      summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
+        }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
+        {{ $labels.instance }} is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024
+        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
+        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
+        with $library }}, kept by {{ . }}{{ end }}'
+      runbook: docs/alerts.md#memwatchdogleakconfirmed
+  - uid: MemwatchdogLeaking
+    title: MemwatchdogLeaking
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: memwatchdog-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1
+        instant: true
+    - refId: cause
+      datasourceUid: memwatchdog-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leaking
+          == 1 unless memwatchdog_service_leak_confirmed == 1) or ignoring(signal, unit, region, library)
+          (memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1)
+        instant: true
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: is_number($value)
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
+        }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
+        {{ $labels.instance }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if
+        ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate
+        }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
+        }}, kept by {{ . }}{{ end }}'
+      runbook: docs/alerts.md#memwatchdogleaking
+  - uid: MemwatchdogLimitNear
+    title: MemwatchdogLimitNear
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: memwatchdog-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: memwatchdog_service_time_to_limit_seconds < 3600 and (memwatchdog_service_leaking ==
+          1 or memwatchdog_service_near_limit == 1)
+        instant: true
+    - refId: cause
+      datasourceUid: memwatchdog-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_time_to_limit_seconds
+          < 3600 and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1)) or
+          ignoring(signal, unit, region, library) (memwatchdog_service_time_to_limit_seconds < 3600
+          and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1))
+        instant: true
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: is_number($value)
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
+        }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
+        {{ $labels.instance }} runs out of room in {{ humanizeDuration $values.value.Value }}{{ if
+        $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal
+        "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal
+        }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by
+        {{ . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
   - uid: MemwatchdogOomKill
     title: MemwatchdogOomKill
