@@ -37,7 +37,7 @@ class Glibc(Allocator):
     @staticmethod
     def heap(procfs: ProcFS, modules: Modules) -> HeapReader | None:
         heap = Heap.find(procfs, modules)
-        return _Reader(heap) if heap else None
+        return _GlibcHeapReader(heap) if heap else None
 
     def inspect(self, addresses: Sequence[int]) -> list[BlockState]:
         memory, starts = self.module.memory, np.array(addresses, np.int64)
@@ -63,7 +63,7 @@ class Glibc(Allocator):
         return touch.by_release_function
 
 
-class _Reader:
+class _GlibcHeapReader:
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
         self.module = heap.modules.at(heap.main.address)
@@ -84,5 +84,6 @@ class _Reader:
         found = survey(self._heap, key)
         if found.lost_blocks is None:
             return None
-        lost = np.intersect1d(list(addresses), found.lost_blocks).tolist()
+        asked, blocks = np.array(list(addresses), np.int64), found.lost_blocks
+        lost = asked[blocks.searchsorted(asked, "right") > blocks.searchsorted(asked)].tolist()
         return Unreachable(set(lost), found.census.unreachable_bytes or 0)

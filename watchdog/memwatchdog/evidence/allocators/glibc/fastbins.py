@@ -12,6 +12,8 @@ from memwatchdog.evidence.memory import Memory
 
 _BINS = 10
 _PAGE_BYTES, _CACHED_PAGES = 4096, 1024
+_PAGES_A_PAUSE = 128
+"""A few milliseconds of work."""
 _REGION_SHIFT, _SLOT_SHIFT = 18, 5
 """Each 256 KiB that holds such a chunk gets a bitmap, with a bit for the smallest chunk's size."""
 _SLOTS = 1 << _REGION_SHIFT - _SLOT_SHIFT
@@ -24,6 +26,7 @@ class FastChunks:
         self._memory, self._pause = memory, pause
         self._bitmaps: dict[int, bytearray] = {}
         self._arenas: set[Arena] = set()
+        self._pages_read = 0
         self.is_complete = True
 
     def read(self, arena: Arena) -> None:
@@ -69,7 +72,9 @@ class FastChunks:
 
     def _page_words(self, number: int) -> memoryview:
         """With the first word of the next page, which is the link of this page's last chunk."""
-        self._pause()
+        self._pages_read += 1
+        if self._pages_read % _PAGES_A_PAUSE == 0:
+            self._pause()
         return memoryview(self._memory.gather([number * _PAGE_BYTES], _PAGE_BYTES + 8)).cast("Q")
 
     def _is_chunk(self, link: int, revealed: int, size: int) -> bool:
