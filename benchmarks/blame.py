@@ -3,16 +3,20 @@
 import argparse
 import json
 import statistics
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.blame import CASES, grade, read_meter, start_case
+from tests.support.blame import CASES, POOLS, grade, read_meter, start_case
 from tests.support.tools import memwatchdog
 
 WARM_UP_S, BASELINE_S = 2.5, 1.5
+USUAL = ("lost", "list", "mmap", "busy", "busy-300-sites", "busy-1-in-2000", "busy-error-path")
+QUIET_AND_STEADY = ("lost", "list", "c++", "worker", "short-threads", "mmap", "jemalloc", "musl")
+MEDIAN_S, STALL_S = 15, 0.05
 
 
 class Run(NamedTuple):
@@ -38,28 +42,43 @@ def run_once(name, options):
     return Run(grade(name, document), seconds, added, after.longest_stall_seconds, document)
 
 
-def describe(name, runs):
+def judge(name, runs):
+    """Print each figure beside its target, and say whether all were met."""
     grades = Counter(run.grade for run in runs)
     findings = Counter(run.document["finding"] for run in runs)
-    seconds = [run.seconds for run in runs]
-    return (
-        f"{name:19} {grades['right']:2} of {len(runs)} right, {grades['wrong']} wrong; "
-        f"{statistics.median(seconds):.0f} s (worst {max(seconds):.0f}); "
-        f"cost at worst {max(run.added_core_share for run in runs):4.1%}; "
-        f"{sum(run.stall_seconds > 0.05 for run in runs)} stalls "
-        f"(worst {max(run.stall_seconds for run in runs) * 1000:.0f} ms); {dict(findings)}"
+    median_s = statistics.median(run.seconds for run in runs)
+    stalls = sum(run.stall_seconds > STALL_S for run in runs)
+    most_missed = len(runs) // (10 if "2000" in name or "error-path" in name else 20)
+    is_timed = name in QUIET_AND_STEADY
+    met = (
+        not grades["wrong"]
+        and grades["missed"] <= most_missed
+        and stalls <= len(runs) // 20
+        and (median_s <= MEDIAN_S or not is_timed)
     )
+    print(
+        f"{'ok  ' if met else 'MISS'} {name:24} "
+        f"right {grades['right']} of {len(runs)} (target {len(runs) - most_missed}), "
+        f"wrong {grades['wrong']} (0); median {median_s:.0f} s{f' ({MEDIAN_S})' * is_timed}; "
+        f"stalls over 50 ms {stalls} ({len(runs) // 20}), "
+        f"worst {max(run.stall_seconds for run in runs) * 1000:.0f} ms; "
+        f"cost {max(run.added_core_share for run in runs):.1%} of a core; {dict(findings)}",
+        flush=True,
+    )
+    return met
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to blame.")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
-    parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--jobs", type=int, default=6, help="runs side by side")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=USUAL, metavar="CASE")
+    parser.add_argument("--all", action="store_true", help="every case but the thread pools")
+    parser.add_argument("--runs", type=int, default=2)
+    parser.add_argument("--jobs", type=int, default=3, help="runs side by side")
     parser.add_argument("--save", type=Path, help="a folder for the answers that were not right")
     arguments, options = parser.parse_known_args()
-    print("Target: 19 of 20 right (all, where nobody leaks) and none wrong, within 60 s;")
-    print("at most 15% of a core; a stall over 50 ms in at most 1 of 20.", flush=True)
+    if arguments.all:
+        arguments.cases = [name for name in CASES if name not in POOLS]
+    met = True
     for name in arguments.cases:
         with start_case(name):  # Compile before the threads start.
             pass
@@ -70,12 +89,13 @@ def main():
         }
         for name, futures in pending.items():
             runs = [future.result() for future in futures]
-            print(describe(name, runs), flush=True)
+            met &= judge(name, runs)
             for number, run in enumerate(runs if arguments.save else ()):
                 if run.grade != "right":
                     arguments.save.mkdir(parents=True, exist_ok=True)
                     (arguments.save / f"{name}.{number}.json").write_text(json.dumps(run.document))
+    return met
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not main())

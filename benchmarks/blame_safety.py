@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,8 @@ from tests.support.blame import (
     tracing,
 )
 
-FROZEN_S = 3
+FROZEN_S = 2
+FROZEN = ("busy", "busy-short-threads", "pool-200-busy")
 KILLED = (
     ("lost", "breakpoints"),
     ("busy", "breakpoints"),
@@ -47,11 +49,12 @@ def freeze(name, times):
                 stalls.append(stall)
         check_unharmed(specimen)
     print(
-        f"{name}, tracer frozen {times} times: at worst {max(costs):.1%} of a core (target: 15%); "
+        f"{name}, tracer frozen {times} times: at worst {max(costs):.1%} of a core (target: 5%); "
         f"{sum(stall > 0.05 for stall in stalls)} stalls over 50 ms (target: 1 in 20), "
         f"the worst {max(stalls) * 1000:.0f} ms",
         flush=True,
     )
+    return max(costs) <= 0.05 and sum(stall > 0.05 for stall in stalls) <= times // 20
 
 
 def kill(name, method, times):
@@ -69,12 +72,12 @@ def main():
     parser.add_argument("--freezes", type=int, default=20)
     parser.add_argument("--kills", type=int, default=100)
     options = parser.parse_args()
-    for name in ("busy", "busy-short-threads") if options.freezes else ():
-        freeze(name, options.freezes)
+    met = [freeze(name, options.freezes) for name in FROZEN if options.freezes]
     with ThreadPoolExecutor(len(KILLED)) as pool:
         kills = sum(pool.map(lambda case: kill(*case, options.kills // len(KILLED)), KILLED))
-    print(f"Tracer killed {kills} times: the process was unharmed every time (target: 100)")
+    print(f"Tracer killed {kills} times: the process was unharmed every time (target: always)")
+    return all(met)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not main())

@@ -223,7 +223,7 @@ def freeze_while_armed(tracer):
                 member.suspend()
             wait_for(lambda: tracer.status() == psutil.STATUS_STOPPED)
             rings = Path(f"/proc/{tracer.pid}/maps").read_text().count("[perf_event]")
-            if sum(perf_events(member.pid) for member in family) > 2 * rings + 2:
+            if sum(perf_events(member.pid) for member in family) > 2 * rings:  # Two for a ring.
                 return
         thaw(tracer)
         time.sleep(random.uniform(0, 0.02))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from memwatchdog.evidence.trace.apis import Api
-from memwatchdog.evidence.trace.budget import share_out
+from memwatchdog.evidence.trace.budget import CORE_SHARE, share_out
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, OpenWindow, Session
 
@@ -80,12 +80,16 @@ class Continuous:
         session = self._session
         if any(armed.birth_at == window.until for armed in window.releases):
             return _MAX_BREAKS / 8
-        lasted_s = window.until - window.releases[0].since
+        lasted_s = min(window.until, time.monotonic()) - window.releases[0].since
         if lasted_s > THRESHOLDS.min_age_s and not self._promising:  # It does all in rare steps.
             return _MAX_BREAKS
-        if session.budget.credit > _RESERVE:
-            return _MAX_BREAKS / 4
-        return _MAX_BREAKS / (1 if lasted_s < _SLICE_S[1] else 2)
+        hits = session.profile.window.hits.total()
+        if (
+            hits > session.budget.burst_hits / 2
+            and hits * session.budget.hit_s > 2 * CORE_SHARE * lasted_s
+        ):
+            return _MAX_BREAKS
+        return _MAX_BREAKS / (4 if session.budget.credit > _RESERVE else 2)
 
     def _sample(self, window: OpenWindow) -> None:
         session = self._session

@@ -1,8 +1,8 @@
 """Reads the process's memory for the record: its counters, its heap and single blocks.
 
 Each read of its memory holds its mmap lock. If we lose the processor meanwhile, a thread that maps
-memory or grows its heap waits until we get it back. So reads are few and short, and each follows a
-brief sleep, which makes the scheduler least likely to take the processor away.
+memory or grows its heap waits until we get it back. So reads are few and short, and come soon after
+a brief sleep, when the scheduler is least likely to take the processor away.
 """
 
 import time
@@ -23,10 +23,11 @@ from memwatchdog.probe.procfs import ProcFS
 
 _COUNTERS_INTERVAL_S = 0.2
 _WALK_INTERVAL_S = 0.5
-_WALK_CORE_SHARE = 0.04
+_WALK_CORE_SHARE, _SPARING_CORE_SHARE = 0.08, 0.02
 _WALKS_A_RUN = 8  # Fewer give no slope, so a large heap may take more than its share.
 _BLOCKS_A_READ = 64
 _BRIEF_SLEEP_S = 1e-4
+_WORK_BETWEEN_SLEEPS_S = 4e-4  # Well inside the shortest time slice that the scheduler gives.
 _MAX_PAGEMAP_BYTES = 256 * MIB
 
 
@@ -51,6 +52,7 @@ class Meter:
         self._longest_walk_s = duration_s / _WALKS_A_RUN
         self._next_counters = self._next_walk = 0.0
         self._walks = 0
+        self._rested_at_cpu_s = 0.0
 
     def read_counters(self) -> None:
         if (now := time.monotonic()) < self._next_counters:
@@ -65,7 +67,7 @@ class Meter:
         )
         self._emit(events.MemoryRead(now, sum(held), virtual))
 
-    def walk_heap(self) -> None:
+    def walk_heap(self, *, sparingly: bool = False) -> None:
         """Count the heap, if that is due."""
         if not self.heap or (started := time.monotonic()) < self._next_walk:
             return
@@ -83,7 +85,8 @@ class Meter:
         if (cpu_s := time.thread_time() - cpu) > self._longest_walk_s:
             self._give_up()
         usual_s = _WALK_INTERVAL_S if self._walks >= MIN_READINGS else _COUNTERS_INTERVAL_S
-        thrifty_s = min(cpu_s / _WALK_CORE_SHARE, self._longest_walk_s)
+        share = _SPARING_CORE_SHARE if sparingly else _WALK_CORE_SHARE
+        thrifty_s = min(cpu_s / share, self._longest_walk_s)
         tracing_s = 2.5 * (time.monotonic() - started)  # Little is traced during a walk.
         self._next_walk = started + max(usual_s, thrifty_s, tracing_s)
 
@@ -102,9 +105,11 @@ class Meter:
         return pause
 
     def _before_read(self) -> None:
-        self.pause()
-        self.read_counters()
-        time.sleep(_BRIEF_SLEEP_S)
+        if time.thread_time() > self._rested_at_cpu_s + _WORK_BETWEEN_SLEEPS_S:
+            self.pause()
+            self.read_counters()
+            time.sleep(_BRIEF_SLEEP_S)
+            self._rested_at_cpu_s = time.thread_time()
 
     def inspect(self, allocator: Allocator, addresses: Sequence[int]) -> None:
         for at in range(0, len(addresses), _BLOCKS_A_READ):

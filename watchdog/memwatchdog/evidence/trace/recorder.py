@@ -67,13 +67,20 @@ class Recorder:
         """Return the site. Outside a window the block's fate cannot be known, so it is left out."""
         if hit.probe.is_shared and not self._calls(api, hit.caller):
             return None
-        site = self.site_of(api, hit)
+        site = self.site_of(api, hit) if in_window else self._likely_site(api, hit)
         if not (address := self.block_of(hit, site)):
             return None
         self.useful[hit.probe] += site is not None
         if in_window:
             self._emit(events.Allocated(hit.time, hit.thread, address, site, hit.probe.address))
         return site
+
+    def _likely_site(self, api: Api, hit: Hit) -> int | None:
+        """For a mere sighting, a caller at the same depth of the same stack is alike enough."""
+        if (key := hash((hit.caller, hit.sp))) not in self._sites:
+            site = self.site_of(api, hit)
+            self._sites[key] = site
+        return self._sites[key]
 
     def block_of(self, hit: Hit, site: int | None) -> int | None:
         address = hit.result
@@ -109,9 +116,9 @@ class Recorder:
 
     def site_of(self, api: Api, hit: Hit) -> int | None:
         stack = self.code.unwind(hit.stack, hit.sp, hit.fp, hit.caller)
+        if len(self._sites) > _MAX_CACHED:
+            self._forget_addresses()
         if (key := hash((id(api), stack))) not in self._sites:
-            if len(self._sites) > _MAX_CACHED:
-                self._forget_addresses()
             if not self.code.modules.at(hit.caller):
                 self.refresh()
             self._sites[key] = self._number(api, stack, hit.probe)

@@ -1,19 +1,20 @@
 """Takes a few samples from many threads and functions, to learn cheaply who allocates where."""
 
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from memwatchdog.evidence.trace.apis import Probe
+from memwatchdog.evidence.trace.probes import Armed
 from memwatchdog.evidence.trace.samples import Hit
 from memwatchdog.evidence.trace.session import Session
 
 _THREADS_A_TURN = 48
 _HITS_A_TURN = 64
 _MAX_LEADS = 16
-_TRIES_A_LEAD = 3
+_TRIES_A_LEAD = 4
 _ODD_THREADS = 4  # A pool is started in one go, so the first and the last threads are unlike it.
 
 
@@ -23,6 +24,8 @@ class Lead(NamedTuple):
     site: int
     thread: int
     probe: Probe
+    position: int
+    """How many allocations its thread had made since the probes were set."""
 
 
 class Scout:
@@ -30,12 +33,17 @@ class Scout:
         self._session = session
         self._unvisited: list[int] = []
         self._leads: deque[Lead] = deque(maxlen=_MAX_LEADS * _TRIES_A_LEAD)
+        self._positions: Counter[int] = Counter()
+        self.allocating_threads: set[int] = set()
         session.on_sighting = self._note
 
     def _note(self, site: int, hit: Hit) -> None:
+        self.allocating_threads.add(hit.thread)
+        self._positions[hit.thread] += 1
         is_new = not self._session.profile.sites[site].sampled
         if is_new and all(lead.site != site for lead in self._leads):
-            self._leads += [Lead(site, hit.thread, hit.probe)] * _TRIES_A_LEAD
+            lead = Lead(site, hit.thread, hit.probe, self._positions[hit.thread])
+            self._leads += [lead] * _TRIES_A_LEAD
 
     def next_lead(self, api: str) -> Lead | None:
         while self._leads:
@@ -55,7 +63,9 @@ class Scout:
         return list({*running[:_ODD_THREADS], *running[-_ODD_THREADS:], *chosen})
 
     @contextmanager
-    def sampling(self, probes: list[Probe], caps: dict[int, int] | None = None) -> Iterator[None]:
+    def sampling(
+        self, probes: list[Probe], caps: dict[int, int] | None = None
+    ) -> Iterator[list[Armed]]:
         session = self._session
         if caps is None:
             threads = self._next_threads()
@@ -64,5 +74,6 @@ class Scout:
         stack_bytes = session.recorder.stack_bytes
         armed = [session.probes.prepare(probe, caps, stack_bytes=stack_bytes) for probe in probes]
         session.probes.enable(*armed)
-        yield
+        self._positions.clear()
+        yield armed
         session.disarm(*armed)

@@ -147,7 +147,7 @@ class Session:
     def do_chores(self, api: Api | None) -> None:
         """Do what takes too long to be done during a burst."""
         self.threads.refresh()
-        self.meter.walk_heap()
+        self.meter.walk_heap(sparingly=self.threads.saturate_machine)
         if api and not api.is_mapping:
             due = islice(due_for_inspection(self.profile, api.name), _INSPECTIONS_A_TURN)
             self.meter.inspect(api.layout, list(due))

@@ -40,7 +40,7 @@ class Tracer:
     @property
     def has_other_suspects(self) -> bool:
         odds = (value for bursts in self._bursts.values() for value in bursts.suspects.values())
-        return max(odds, default=0) >= THRESHOLDS.open_odds
+        return max(odds, default=0) >= THRESHOLDS.likely_odds
 
     def run(self) -> Iterator[None]:
         """Trace without end, and yield whenever there is time for other work."""

@@ -25,6 +25,7 @@ class Watch:
     site: Site
     armed: Armed
     is_released: bool = False
+    is_everywhere: bool = False
 
 
 class Watches:
@@ -62,11 +63,14 @@ class Watches:
             and not first.is_inherited
             and (session.inheritance or set(everyone) - first.threads)
         ):
+            # That takes a while. Were it released elsewhere meanwhile, its contents would change.
+            session.meter.inspect(self._api.layout, [watch.address])
             watch.armed = self._arm(first.probe, everyone, watch.thread, session.inheritance)
+            session.meter.inspect(self._api.layout, [watch.address])
             session.disarm(first)
             if first.exhausted:
                 watch.armed.end(0)
-        session.emit(events.Watched(time.monotonic(), watch.address))
+        watch.is_everywhere = True
 
     def on_hit(self, hit: Hit) -> None:
         module = self._api.allocator.module
@@ -96,5 +100,5 @@ class Watches:
         self._session.disarm(watch.armed)
         self.active.remove(watch)
         block = self._session.profile.blocks.get(watch.address)
-        if block and block.born == watch.born and block.watched_s:
+        if block and block.born == watch.born and watch.is_everywhere:
             self._session.emit(events.Watched(max(watch.armed.until, watch.born), watch.address))

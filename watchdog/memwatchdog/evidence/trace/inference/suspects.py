@@ -19,6 +19,7 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 
 _SHORTLIST = 48
 _INSPECTIONS_A_SITE = 8
+_CLEARING_RELEASES = 3  # More tell us nothing new of a site, and each read takes the mmap lock.
 
 
 def rank_suspects(
@@ -90,6 +91,8 @@ def due_for_inspection(profile: Profile, api: str) -> Iterator[int]:
         return now - block.born > max(THRESHOLDS.settled_s, 3 * (block.inspected_at - block.born))
 
     sites = [site for site in profile.sites.values() if site.blocks and site.call.api == api]
+    cleared = {s for s in sites if s.late_releases > max(_CLEARING_RELEASES, len(s.blocks) / 8)}
+    sites = [site for site in sites if site not in cleared]
     for site in sorted(sites, key=lambda site: (site.late_releases, site.sampled)):
         due = filter(is_due, site.blocks.values())
         yield from (block.address for block in islice(due, _INSPECTIONS_A_SITE))

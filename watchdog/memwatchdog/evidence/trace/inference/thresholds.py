@@ -102,8 +102,8 @@ class Thresholds:
     rising_class_odds: float = 2.0
     ruled_out_odds: float = 0.05
     """By how the size classes of its blocks grow."""
-    open_odds: float = 4.0
-    """While a suspect has these odds, blocks that are only held do not end the run."""
+    likely_odds: float = 4.0
+    """Such a suspect gets most bursts, and blocks that are only held do not end the run then."""
     rival_share: float = 0.3
     """A site is worth a watchpoint with this share of the best odds."""
 
