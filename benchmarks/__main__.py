@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = ("startup", "smaps", "scaling", "triage_cost", "isolation", "cost", "month")
-NAMES += ("census", "dump_pause", "full_cgroups")
+NAMES += ("census", "dump_pause", "full_cgroups", "blame", "blame_pools")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -121,6 +121,10 @@ class Module:
         head = self.memory.read(self.start, 1024)
         return file_symbols(paths, self.inode, head, self.bias, self.allowance)
 
+    def forget_exports(self) -> None:
+        """They are read again when needed. Few of a large program's libraries ever are."""
+        vars(self).pop("exports", None)
+
     def function_at(self, address: int) -> tuple[int, str] | None:
         """Return the start and mangled name of the function that spans an address."""
         return self.exports.spanning(address) or self.private_symbols.spanning(address)

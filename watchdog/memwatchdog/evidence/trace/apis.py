@@ -44,6 +44,8 @@ class Role(Enum):
     """One of its `ret` instructions: gives the block and the stack."""
     RELEASE = auto()
     WATCH = auto()
+    SITE = auto()
+    """The address that one call site returns to: gives its rate, without slowing the others."""
 
 
 class Probe(NamedTuple):
@@ -100,6 +102,8 @@ def find_apis(code: Code, counted: Module | None = None) -> list[Api]:
                 api.is_counted = api.is_malloc and module is counted
                 _add(own, api)
         found += own
+        if not own:
+            module.forget_exports()
     return found[:_MAX_APIS]
 
 

@@ -41,6 +41,7 @@ class Bursts:
         self._aimer = Aimer(session, scout, api)
         self.watches = Watches(session, api, min_age_s)
         self.suspects: dict[Site, float] = {}
+        self._counted: set[Site] = set()
         self._chores_at = 0.0
 
     @property
@@ -58,7 +59,10 @@ class Bursts:
         session = self._session
         session.on_watch_hit = self.watches.on_hit
         while True:
-            if self._sampling_slots and self._is_ready:
+            if self._is_ready and (watch := self._watch_to_count()):
+                self._counted.add(watch.site)
+                self._scout.count(self._api, watch.site, watch.thread)
+            elif self._sampling_slots and self._is_ready:
                 aim = self._aimer.aim(self._wanted())
                 self._search(aim) if aim.is_search else self._burst(aim)
             else:
@@ -69,6 +73,13 @@ class Bursts:
                 self._rank_suspects()
                 self._chores_at = time.monotonic() + _CHORES_S
             yield
+
+    def _watch_to_count(self) -> Watch | None:
+        """Bursts slow the program, so a site that looks like a leak has its rate taken apart."""
+        if self._sampling_slots or self._session.window_inheritance:
+            return None
+        uncounted = (watch for watch in self.watches.active if watch.site not in self._counted)
+        return next((watch for watch in uncounted if watch.site.is_spotless), None)
 
     def _rank_suspects(self) -> None:
         """A watch makes way for a library that has become a far better suspect."""

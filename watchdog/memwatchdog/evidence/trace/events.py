@@ -58,6 +58,13 @@ class Sampled(NamedTuple):
     """The thread was slowed down or other threads were left out, so rates come out too low."""
 
 
+class Counted(NamedTuple):
+    """How often a site allocates, from a probe that left the rest of the program at full speed."""
+
+    site: int
+    per_second: float
+
+
 class Requested(NamedTuple):
     site: int
     size: int
@@ -147,6 +154,7 @@ Event = (
     | WindowOpened
     | WindowHeld
     | Sampled
+    | Counted
     | Requested
     | Allocated
     | Released

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memwatchdog.evidence.elf.machine import Machine
-from memwatchdog.evidence.trace.apis import Probe
+from memwatchdog.evidence.trace.apis import Probe, Role
 from memwatchdog.model.mapping import Mapping
 
 _REGISTERS_AT = 5
@@ -41,7 +41,9 @@ class HitReader:
         result, first, second, third, fp, sp, caller = map(words.__getitem__, self._columns)
         start = self._stack_at
         end = start + words[-1] // 8
-        if not self._machine.has_link_register:
+        if probe.role is Role.SITE:
+            caller = words[1]
+        elif not self._machine.has_link_register:
             caller, start, sp = words[start] if end > start else 0, start + 1, sp + 8
         caller &= self._machine.code_mask
         moment, thread, arguments = words[3] / 1e9, words[2] >> 32, (first, second, third)

@@ -1,18 +1,24 @@
 """Takes a few samples from many threads and functions, to learn cheaply who allocates where."""
 
 import random
+import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from memwatchdog.evidence.trace.apis import Probe
+from memwatchdog.evidence.trace.apis import Api, Probe, Role
+from memwatchdog.evidence.trace.budget import share_out
+from memwatchdog.evidence.trace.events import Counted
+from memwatchdog.evidence.trace.inference.profile import Site
 from memwatchdog.evidence.trace.probes import Armed
 from memwatchdog.evidence.trace.samples import Hit
-from memwatchdog.evidence.trace.session import Session
+from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, Session
 
 _THREADS_A_TURN = 48
 _HITS_A_TURN = 64
+_COUNTING_S = 1.0
+_MIN_COUNT = 10
 _MAX_LEADS = 16
 _TRIES_A_LEAD = 4
 _ODD_THREADS = 4  # A pool is started in one go, so the first and the last threads are unlike it.
@@ -77,3 +83,26 @@ class Scout:
         self._positions.clear()
         yield armed
         session.disarm(*armed)
+
+    def count(self, api: Api, site: Site, thread: int) -> None:
+        """Record how often a site allocates: on one thread, and on a sample of the others."""
+        session, hits = self._session, Counter[int]()
+
+        def note(hit: Hit) -> None:
+            hits[hit.thread] += session.recorder.site_of(api, hit) == site.number
+
+        session.on_site_hit = note
+        others = [each for each in session.some_running(MAX_SAMPLED_THREADS) if each != thread]
+        weights = {thread: float(len(others) or 1)} | dict.fromkeys(others, 1.0)
+        caps = share_out(min(session.budget.burst_hits // 2, session.most_samples), weights, 2)
+        end = time.monotonic() + _COUNTING_S
+        with self.sampling([Probe(site.call.caller, Role.SITE)], caps) as (armed,):
+            while time.monotonic() < end and thread not in armed.exhausted:
+                session.tick()
+        if armed.since and hits.total() >= _MIN_COUNT:
+            rates = {t: n / max(armed.until_on(t) - armed.since, 1e-3) for t, n in hits.items()}
+            own, scale = (
+                rates.pop(thread, 0.0),
+                (len(session.threads.running()) - 1) / (len(others) or 1),
+            )
+            session.emit(Counted(site.number, own + scale * sum(rates.values())))

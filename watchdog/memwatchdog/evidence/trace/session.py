@@ -64,6 +64,7 @@ class Session:
         self.rotation = Rotation(self.recorder.useful)
         self.window: OpenWindow | None = None
         self.on_watch_hit: Callable[[Hit], None] = lambda _: None
+        self.on_site_hit: Callable[[Hit], None] = lambda _: None
         self.on_sighting: Callable[[int, Hit], None] = lambda *_: None
         """Told of each site that is seen outside a window."""
         self._api_of = {probe: api for api in self.apis for probe in (*api.entries, *api.returns)}
@@ -121,6 +122,8 @@ class Session:
                     recorder.released(each)
             elif role is Role.WATCH:
                 self.on_watch_hit(each)
+            elif role is Role.SITE:
+                self.on_site_hit(each)
             else:
                 self._record_allocation(each, in_window)
         if window:

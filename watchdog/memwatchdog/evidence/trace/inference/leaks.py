@@ -97,6 +97,12 @@ def _overlap(one: Leak, other: Leak) -> bool:
     return one.is_mapping == other.is_mapping
 
 
+def _slack(leaks: list[Leak]) -> float:
+    """Return by what factor their true rate may exceed the traced one."""
+    error = 1 / math.sqrt(sum(len(leak.blocks) for leak in leaks))
+    return THRESHOLDS.rate_slack + THRESHOLDS.sampling_errors * error
+
+
 class _Judge:
     def __init__(self, profile: Profile, growth: Growth, min_age_s: float, final: bool) -> None:
         self._profile, self._growth, self._final = profile, growth, final
@@ -142,7 +148,7 @@ class _Judge:
 
     def _least_kept_bytes(self, leak: Leak) -> float:
         """What its rate implies over the run, less the error of sampling."""
-        certain = max(1 - 2 / math.sqrt(len(leak.blocks)), 0)
+        certain = max(1 - THRESHOLDS.sampling_errors / math.sqrt(len(leak.blocks)), 0)
         return leak.traced_rate * certain * self._run_s
 
     def without_caches(self, rivals: list[Leak]) -> list[Leak]:
@@ -156,7 +162,8 @@ class _Judge:
         doubtful = [leak for leak in rivals if leak not in sure]
         if any(leak.is_rough for leak in sure):
             return sure
-        left = (measured - sum(leak.traced_rate for leak in sure)) * THRESHOLDS.rate_slack
+        claimed = sum(leak.traced_rate for leak in sure) * _slack(sure) if sure else 0.0
+        left = (measured - claimed) * THRESHOLDS.rate_slack
         if not sure and len(doubtful) == 1:
             return doubtful
         fitting = [leak for leak in doubtful if leak.traced_rate <= left]
@@ -167,7 +174,7 @@ class _Judge:
         if not leaks or not (traced := sum(leak.traced_rate for leak in leaks)):
             return
         measured, by_class = self._measure(leaks).rate, bool(leaks[0].classes)
-        slack = THRESHOLDS.rate_slack + 3 / math.sqrt(sum(len(leak.blocks) for leak in leaks))
+        slack = _slack(leaks)
         if any(leak.is_rough for leak in leaks):
             slack = math.inf if by_class and measured else THRESHOLDS.rough_slack
         measured = measured or self._growth.resident.rate * (not leaks[0].is_mapping)

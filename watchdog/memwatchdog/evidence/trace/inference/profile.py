@@ -28,11 +28,13 @@ class Window:
 
 @dataclass(eq=False, slots=True)
 class Site:
+    number: int
     call: CallSite
     blocks: dict[int, "Block"] = field(default_factory=dict)
     sizes: Counter[int] = field(default_factory=Counter)
     """As they were asked for."""
     sampled: int = 0
+    counted_per_second: float | None = None
     stride: int = 1
     """Once tables are full, one block in this many is kept."""
     longest_life_s: float = 0.0
@@ -115,6 +117,7 @@ class Profile:
             events.WindowOpened: self._window_opened,
             events.WindowHeld: self._window_held,
             events.Sampled: self._sampled,
+            events.Counted: self._counted,
             events.Requested: self._requested,
             events.Allocated: self._allocated,
             events.Released: self._released,
@@ -142,7 +145,7 @@ class Profile:
         return max(self.memory[-1].time if self.memory else 0.0, self.window.until)
 
     def _site_found(self, event: events.SiteFound) -> None:
-        self.sites[event.site] = Site(event.call)
+        self.sites[event.site] = Site(event.site, event.call)
 
     def _window_opened(self, event: events.WindowOpened) -> None:
         self.window = Window(event.time, event.is_complete, event.time)
@@ -156,6 +159,9 @@ class Profile:
         self.exposure_s[event.probe, event.thread] += event.seconds
         if event.is_rough:
             self.rough.add((event.probe, event.thread))
+
+    def _counted(self, event: events.Counted) -> None:
+        self.sites[event.site].counted_per_second = event.per_second
 
     def _requested(self, event: events.Requested) -> None:
         sizes = self.sites[event.site].sizes

@@ -100,6 +100,8 @@ def _measure(
         is_rough = is_rough or not profile.rough.isdisjoint(keys)
     run_s = profile.now - profile.started
     rate *= run_s / max(run_s - age_s, age_s / 2)  # The latest blocks are too young to count.
+    if is_rough and site.is_spotless and site.counted_per_second:
+        rate, is_rough = site.counted_per_second, False
     sizes = [block.size for block in blocks if block.size] or list(_asked(profile, site))
     shares = [block.resident_share for block in blocks if block.resident_share is not None]
     classes = classes_of(blocks, growth) if site.call.is_counted else frozenset()

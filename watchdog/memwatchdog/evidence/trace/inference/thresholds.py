@@ -51,7 +51,9 @@ class Thresholds:
     """Blocks that add up to this many times the growth replace others, as in a full cache."""
     rate_slack: float = 1.5
     """A traced rate this near to the measured growth explains all of it."""
-    rough_slack: float = 20.0
+    sampling_errors: float = 2.5
+    """A rate from few blocks may be off by this many standard errors besides."""
+    rough_slack: float = 100.0
     """The same where bursts slowed the program and only the kernel's counters measure growth."""
     max_batch_ratio: float = 4.0
     """Held blocks that grow this much faster than a known leak are the cycle's batch."""
