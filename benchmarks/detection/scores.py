@@ -13,6 +13,9 @@ from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import HOUR, MIB, MINUTE
 from memwatchdog.model.verdict import AlertKind
 
+LONGEST_CLEARING_S = 25 * MINUTE
+"""The target for a false alert, from the end of the fill that caused it."""
+
 
 class Findings(NamedTuple):
     alerts: list[float]

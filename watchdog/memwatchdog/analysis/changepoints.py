@@ -55,6 +55,8 @@ class _Sums:
 
     def __init__(self, points: Points) -> None:
         self.points = points
+        self._errors: dict[tuple[int, int], float] = {}
+        self._cuts: dict[tuple[int, int], tuple[float, int]] = {}
         # Measured from the newest point, where buckets are closest, to keep precision there.
         times = [time - points.times[-1] for time in points.times]
         values = [value - points.values[-1] for value in points.values]
@@ -71,10 +73,17 @@ class _Sums:
         return max(0.0, vv1 - vv0 - v * v / count - slope * together), slope, t / count, v / count
 
     def error(self, first: int, last: int) -> float:
-        return self.fit(first, last)[0]
+        if (error := self._errors.get((first, last))) is None:
+            error = self._errors[first, last] = self.fit(first, last)[0]
+        return error
 
     def best_cut(self, first: int, last: int) -> tuple[float, int]:
         """Return how much error the best single cut saves, and where it is."""
+        if (first, last) not in self._cuts:
+            self._cuts[first, last] = self._try_cuts(first, last)
+        return self._cuts[first, last]
+
+    def _try_cuts(self, first: int, last: int) -> tuple[float, int]:
         if last - first < 2 * SHORTEST:
             return 0.0, first
         # Most of the detector's time goes here, so `fit` is written out for the two sides. The

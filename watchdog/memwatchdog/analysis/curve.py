@@ -13,6 +13,8 @@ _MAX_CUTS = 4
 """A window holds too few troughs to support more."""
 _LASTING_POINTS = 4
 """A shorter segment is the riser of a step."""
+_EVEN_RATES = 2
+"""On a line, the upper quartile of the rates is within this factor of the lower."""
 _LEAST_STEP = 0.03
 """A jump between two segments is a step from this share of the growth on."""
 
@@ -64,6 +66,15 @@ class Curve:
         growth = line.values[-1] - line.values[0]
         straight = spread_about(line, stats.least_squares(line)[0]) < Thresholds.STRAIGHT * growth
         return line if straight else None
+
+
+def may_be_line_between_steps(points: Points) -> bool:
+    """Most of its gains come at one rate. This spares an allocator's creep the segmentation."""
+    if len(points.times) < 2 * _LASTING_POINTS:
+        return False
+    rates = sorted(stats.rates(points))
+    quarter = len(rates) // 4
+    return rates[~quarter] < _EVEN_RATES * rates[quarter]
 
 
 def spread_about(points: Points, slope: float) -> float:

@@ -54,9 +54,8 @@ class Judge:
             return self._follow(self.leak, now)
         if self.ended and low < self.ended.lowest:
             self.ended.lowest = low
-        if self.trend.verdict is Verdict.STABLE and not schedule.stable_search_is_due(
-            self.rounds, time, time - self.moved_at, self.thresholds.duration
-        ):
+        still_for, duration = time - self.moved_at, self.thresholds.duration
+        if not schedule.search_is_due(self.trend, self.rounds, time, still_for, duration):
             return None
         found = self._search(self.rounds)
         if found and found.is_leak:
@@ -104,7 +103,7 @@ class Judge:
     def _follow(self, leak: Leak, now: float) -> AlertKind | None:
         floors, thresholds = self.floors, self.thresholds
         leak.advance(floors)
-        for rule in ending.RULES:
+        for rule in ending.RULES if schedule.ending_is_due(self.rounds) else ():
             if (result := rule(leak, floors, thresholds)) and result.passed:
                 found = self._search(schedule.EVERY_WINDOW)
                 if not (found and found.is_leak):
@@ -127,7 +126,7 @@ class Judge:
         if leak.confirmed_at is None:
             results = course.evaluate()
             if all(result.passed for result in results):
-                leak.rule, leak.confirmed_at = results[-1], now
+                leak.rule, leak.confirmed_at = results[-1], round(now, 3)
         self._describe_leak(leak, levelling=not confirmation.not_slowing(course).passed)
 
     def _describe_leak(self, leak: Leak, *, levelling: bool) -> None:

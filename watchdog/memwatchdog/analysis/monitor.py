@@ -7,7 +7,7 @@ from memwatchdog.analysis import changepoints, reasons
 from memwatchdog.analysis.forecast import room
 from memwatchdog.analysis.track import Track
 from memwatchdog.model.rules import DetectRules
-from memwatchdog.model.sample import Sample, Signal
+from memwatchdog.model.sample import NO_SLOW_PART, Sample, Signal, slow_part
 from memwatchdog.model.verdict import (
     Alert,
     AlertKind,
@@ -66,6 +66,8 @@ class Monitor:
             if (kinds := track.add(time, memory)) is not None:
                 self._swap = sample.swap_bytes or 0
                 alerts = self._announce(track, kinds)
+        if slow_part(sample) == NO_SLOW_PART:  # Most samples.
+            return alerts
         for signal, value in sample.slow_values().items():
             track = self._tracks.get(signal) or self._start(signal, time, value)
             if (kinds := track.add(time, value)) is not None:

@@ -43,13 +43,14 @@ def troughs(floors: Floors, start: float, count: int, slope: float) -> Points:
 
     For a steady leak these lie on a line, whether it comes as a ramp, as stairs, or under waves.
     """
-    found = Points([], [])
-    for first, last in pairwise(floors.edges(start, floors.end, count)):
-        block = zip(floors.times[first:last], floors.lows[first:last], strict=True)
+    edges, found = floors.edges(start, floors.end, count), Points([], [])
+    times, lows = floors.times[edges[0] :], floors.lows[edges[0] :]
+    offsets = [low - slope * time for time, low in zip(times, lows, strict=True)]
+    for first, last in pairwise([edge - edges[0] for edge in edges]):
         if first < last:
-            _, time, low = min((low - slope * time, time, low) for time, low in block)
-            found.times.append(time)
-            found.values.append(low)
+            lowest = offsets.index(min(offsets[first:last]), first)
+            found.times.append(times[lowest])
+            found.values.append(lows[lowest])
     return found
 
 

@@ -6,6 +6,7 @@ A round is the closing of one bucket.
 from memwatchdog.analysis.leak import Leak
 from memwatchdog.analysis.thresholds import Thresholds
 from memwatchdog.model.units import DAY
+from memwatchdog.model.verdict import Trend, Verdict
 
 EVERY_WINDOW = 0
 """The round in which windows of every length have their turn."""
@@ -20,12 +21,19 @@ _DAILY_ROUNDS = 16
 _WIDEN_ROUNDS = 64
 _NIGHT_S = DAY / 4
 """A leak with pauses this long may have been found on one morning's slope."""
-_MEASURES_IN_AGE = 30
+_SLOWING_ROUNDS = 8
+"""A smooth curve passes all the dear rules but one, and keeps doing so for a long time."""
+_ENDING_ROUNDS = 2
+_MEASURES_IN_AGE = 20
 _MEASURES_IN_WINDOW = 10
 _CLIMB_ROUNDS = 32
 
 
-def stable_search_is_due(rounds: int, age: float, still_for: float, duration: float) -> bool:
+def search_is_due(trend: Trend, rounds: int, age: float, still_for: float, duration: float) -> bool:
+    if trend.rule and trend.rule.name == "not_levelling_off" and rounds % _SLOWING_ROUNDS:
+        return False
+    if trend.verdict is not Verdict.STABLE:
+        return True
     if still_for > duration:  # Most processes, most of the time.
         return rounds % _IDLE_ROUNDS == 0
     return age <= _SETTLED_AFTER * duration or rounds % _SETTLED_ROUNDS == 0
@@ -52,12 +60,19 @@ def stable_text_is_due(rounds: int) -> bool:
     return rounds % _IDLE_ROUNDS == 0
 
 
+def ending_is_due(rounds: int) -> bool:
+    return rounds % _ENDING_ROUNDS == 0
+
+
 def widening_is_due(rounds: int, leak: Leak) -> bool:
     return leak.longest_pause > _NIGHT_S and rounds % _WIDEN_ROUNDS == 0
 
 
 def measuring_is_due(now: float, leak: Leak, thresholds: Thresholds) -> bool:
     """The older a leak, the less a new bucket changes its rate."""
+    outlasts_at = leak.steady_since + Thresholds.LONGEST_FILL * thresholds.duration
+    if leak.measured_at < outlasts_at <= now:
+        return True
     longest = max(thresholds.duration, leak.window / _MEASURES_IN_WINDOW)
     return now - leak.measured_at >= min((now - leak.onset) / _MEASURES_IN_AGE, longest)
 

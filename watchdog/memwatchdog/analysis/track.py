@@ -69,7 +69,7 @@ class Track:
                 return None
             kind = None
         else:
-            kind = self.judge.add(self.opened, self.low, self.high, self._since_origin(time))
+            kind = self.judge.add(self.opened, self.low, self.high, time - self.judge.origin)
             self._open(time, value)
             quiet = self.judge.trend is self.trend and value < self.next_high
             if quiet and not (self.forecast or self.climb or self.near_until):

@@ -1,12 +1,12 @@
 """One reading of a process."""
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from memwatchdog.model.signals import SLOW_SIGNALS, Signal
 
-__all__ = ["COLUMNS", "Correction", "Sample", "Signal"]
+__all__ = ["COLUMNS", "NO_SLOW_PART", "Correction", "Sample", "Signal", "slow_part"]
 
 
 class Correction(NamedTuple):
@@ -86,7 +86,7 @@ class Sample(NamedTuple):
 
     def slow_values(self) -> dict[Signal, int]:
         """Return the signals other than memory that this sample has. Most have none."""
-        if _slow_fields_of(self) == _NONE_READ and not self.others:
+        if slow_part(self) == NO_SLOW_PART:
             return {}
         read = self.columns()
         return {signal: read[signal.column] for signal in SLOW_SIGNALS if signal.column in read}
@@ -97,8 +97,11 @@ class Sample(NamedTuple):
 
 _FIELDS = dict.fromkeys(name for name in Sample._fields if name not in ("time", "others"))
 _SLOW_FIELDS = [signal.column for signal in SLOW_SIGNALS if signal.column in _FIELDS]
-_fields_of, _slow_fields_of = attrgetter(*_FIELDS), attrgetter(*_SLOW_FIELDS)
-_NONE_READ = (None,) * len(_SLOW_FIELDS)
+_fields_of = attrgetter(*_FIELDS)
+
+slow_part = itemgetter(*map(Sample._fields.index, (*_SLOW_FIELDS, "others")))
+NO_SLOW_PART = slow_part(Sample(0.0))
+"""Comparing a sample's slow part with this is the quickest way to learn that it has none."""
 
 _OTHER_COLUMNS = [signal.column for signal in Signal if signal.column not in _FIELDS]
 _OWN_WIDTH = 1 + len(_FIELDS)

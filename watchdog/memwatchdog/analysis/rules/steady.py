@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 
 from memwatchdog.analysis import stats
-from memwatchdog.analysis.curve import Curve, spread_about
+from memwatchdog.analysis.curve import Curve, may_be_line_between_steps, spread_about
 from memwatchdog.analysis.floors import Floors
 from memwatchdog.analysis.points import Points
 from memwatchdog.analysis.rate import troughs
@@ -100,25 +100,29 @@ def _significant_slope(rise: "SteadyRise") -> RuleResult:
 NOISE_MEASURES = (_over_dips, _over_floor_dips, _troughs_in_line, _significant_slope)
 
 
-def keeps_pace(rise: "SteadyRise") -> RuleResult:
-    """The segments of a warm-up that is dying out are steep first and shallow later."""
-    early, late = rise.curve.fitted.gains(2)
-    return at_least(
-        "keeps_pace", "late growth over early growth", ratio(late, early), Thresholds.LATE_PACE
-    )
-
-
 def no_creep(rise: "SteadyRise") -> RuleResult:
     """An allocator creeps by small, uneven amounts. So small growth has to be straight."""
-    points, slope = rise.line_between_steps or rise.corners, rise.slope
-    if rise.line_between_steps:
-        slope = stats.least_squares(points)[0]
+    result = _straightness(rise, rise.corners, rise.slope)
+    if not result.passed and (line := rise.line_between_steps):
+        return _straightness(rise, line, stats.least_squares(line)[0])
+    return result
+
+
+def _straightness(rise: "SteadyRise", points: Points, slope: float) -> RuleResult:
     growth = max(slope * rise.window, 0.0)
     size = max(rise.levels[-1], rise.thresholds.small_size)
     weight = min(growth / size * max(rise.window / Thresholds.CREEP_S, 1), 1)
     allowed = Thresholds.UNEVENNESS * weight**Thresholds.UNEVENNESS_POWER
     stray = ratio(spread_about(points, slope), growth)
     return at_most("no_creep", "troughs' distance from a line over growth", stray, allowed)
+
+
+def keeps_pace(rise: "SteadyRise") -> RuleResult:
+    """The segments of a warm-up that is dying out are steep first and shallow later."""
+    early, late = rise.curve.fitted.gains(2)
+    return at_least(
+        "keeps_pace", "late growth over early growth", ratio(late, early), Thresholds.LATE_PACE
+    )
 
 
 def not_levelling_off(rise: "SteadyRise") -> RuleResult:
@@ -155,8 +159,8 @@ class SteadyRise(Rise):
         no_aliasing,
         still_rising,
         above_noise,
-        keeps_pace,
         no_creep,
+        keeps_pace,
         no_slow_cycle,
         not_levelling_off,
         steady_growth,
@@ -203,6 +207,8 @@ class SteadyRise(Rise):
 
     @cached_property
     def line_between_steps(self) -> Points | None:
+        if not may_be_line_between_steps(self.corners):
+            return None
         return self._curve_with_steps.line_between_steps()
 
     @cached_property
