@@ -141,7 +141,7 @@ class Leak:
         floors = rise.floors
         if rise.dip > rise.growth * Thresholds.TALL_WAVES:
             self.window = max(self.window, rise.window)
-        if rise.slope < self.found_slope * Thresholds.LONE_STEP:
+        if rise.slope < self.found_slope * Thresholds.SLOWED:
             self.steady_since = max(self.steady_since, rise.onset)
         self.slope = self.found_slope = rise.slope
         self.top = self.floor(floors)
@@ -161,7 +161,7 @@ class Leak:
         self.measured_at, block = floors.end, self.block
         if self.is_growing(floors):
             kept = self.kept_since(floors, max(self.onset, floors.end - self.patience(thresholds)))
-            pause, _ = kept.pauses(Thresholds.LONE_STEP * self.found_slope)
+            pause, _ = kept.pauses(Thresholds.SLOWED * self.found_slope)
             self.longest_pause = max(self.longest_pause, pause)
             found = rate.current(floors, self.onset, max(self.window, _RATE_BLOCKS * block), block)
             if found and found.slope > 0:

@@ -51,8 +51,8 @@ class Thresholds:
     """The last block's gain over the median gain, which one step does not move."""
     LATE_PACE: Final = 0.7
     """The second half's growth over the first half's. A bursty leak soon reaches this."""
-    SMOOTH_PACE: Final = 0.85
-    """The last quarter's growth over the first's, on a smooth curve that slows throughout."""
+    SMOOTH_PACE: Final = 0.9
+    """A smooth curve's last quarter over its second. The first may be a warm-up."""
     SMOOTH_ERROR: Final = 0.02
     """A curve is smooth if no trough is further from its segment than this share of the growth."""
     WARM_UP_SHARE: Final = 1 / 3
@@ -156,8 +156,10 @@ class Thresholds:
     """A leak that gains less than this share of its pace is standing still."""
     LONE_STEP: Final = 1 / 2
     """One gain below this share of what the leak adds in its window is not the leak."""
+    SLOWED: Final = 1 / 2
+    """Growth below this share of the pace at the alert is other growth, and ends no pause."""
     HEADWAY: Final = 1 / 4
-    """Before the alert, a gain of this share of that ends a pause."""
+    """Before the alert, growth at this share of the slope ends a pause."""
     GIVEN_BACK: Final = 1 / 8
     """The growth has been given back when the floor is within this share of where it began."""
     STAYS_DOWN: Final = 4

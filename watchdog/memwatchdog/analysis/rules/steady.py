@@ -142,7 +142,7 @@ def not_levelling_off(rise: "SteadyRise") -> RuleResult:
 def _smooth_pace(curve: Curve) -> RuleResult:
     gains = curve.fitted.gains(4)
     slows = all(after <= before * _SAME_GAIN for before, after in pairwise(gains))
-    pace = ratio(gains[-1], gains[0]) if slows and curve.is_smooth else 1.0
+    pace = ratio(gains[-1], gains[1]) if slows and curve.is_smooth else 1.0
     return at_least(
         "not_levelling_off", "pace kept by a smooth curve", pace, Thresholds.SMOOTH_PACE
     )
