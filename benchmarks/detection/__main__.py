@@ -25,10 +25,10 @@ TITLES = (
 def figures(score: scores.Score) -> list[object]:
     errors, clearing = score.rate_errors.values(), score.times_to_clear.values()
     return [
-        f"{score.f1:.2f}",
+        f"{score.f1:.2f}" if score.leaks else "",
         f"{len(score.delays)}/{score.leaks}",
         *map(len, (score.false_alarms, score.early, score.repeated)),
-        f"{score.median_delay / MINUTE:.1f} min",
+        f"{score.median_delay / MINUTE:.1f} min" if score.delays else "",
         f"{median(errors):.0%}" if errors else "",
         *map(len, (score.confirmed, score.falsely_confirmed)),
         f"{max(clearing) / MINUTE:.1f} min" if clearing else "",

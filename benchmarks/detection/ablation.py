@@ -1,14 +1,16 @@
-"""What each rule is for: the scores that change when it is left out. Exits 1 if none does.
+"""What each rule is for: a series that goes wrong without it. Exits 1 if a rule has none.
 
 python -m benchmarks.detection.ablation [--sets SET,SET] [RULE...]
 """
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from benchmarks.detection import cases, scores
+from memwatchdog.analysis.leak import EndedLeak
 from memwatchdog.analysis.rules import confirmation, ending, steady
 from memwatchdog.analysis.rules.daily import DailyRise
 from memwatchdog.analysis.rules.results import at_least
@@ -24,61 +26,92 @@ LISTS = (
     (confirmation, "RULES"),
     (ending, "RULES"),
 )
-SETS = "tuning,development,field,synthetic,fills,days"
+NAMES = (
+    *dict.fromkeys(rule.__name__ for owner, name in LISTS for rule in getattr(owner, name)),
+    "beyond_known_cycle",
+)
+SETTINGS = ("min_growth", "daily_growth")
+"""These apply `min_growth` and `min_duration` as the user set them, so they stay in any case."""
+FINDERS = [measure.__name__ for measure in steady.NOISE_MEASURES]
+"""These let leaks through, so they are tried on leaks. The others are tried on healthy programs."""
+SETS = "tuning,development,field,lookalikes,synthetic,days,fills"
 """Those that the rules were fitted to."""
-NOTICEABLE_S = MINUTE / 2
+EVERY_S = 10
 
 
-def without(name: str) -> Iterator[tuple[object, str, tuple]]:
-    """Yield each list that has the rule, as it is without it. A pattern keeps its length."""
-    for owner, attribute in LISTS:
-        rules = getattr(owner, attribute)
-        others = tuple(rule for rule in rules if rule.__name__ != name)
-        if len(others) < len(rules):
-            passes = (lambda _: at_least(name, "", 0, 0),) if attribute == "rules" else ()
-            yield owner, attribute, others + passes
+@contextmanager
+def left_out(name: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if name == "beyond_known_cycle":
+            stack.enter_context(patch.object(EndedLeak, "shortest_window", return_value=0.0))
+        for owner, attribute in LISTS:
+            rules = getattr(owner, attribute)
+            if attribute == "rules":
+                others = [_passes if rule.__name__ == name else rule for rule in rules]
+            else:
+                others = [rule for rule in rules if rule.__name__ != name]
+            stack.enter_context(patch.object(owner, attribute, others))
+        yield
 
 
-def summary(series: list[cases.Case]) -> dict[str, float]:
-    score = scores.Score(scores.memwatchdog, series, 10)
+def _passes(_: object) -> object:
+    return at_least("left_out", "", 0, 0)
+
+
+def faults(case: cases.Case) -> dict[str, float]:
+    score = scores.Score(scores.memwatchdog, [case], EVERY_S)
     return {
-        "missed": len(score.missed) + len(score.early),
-        "false alarms": len(score.false_alarms),
-        "repeated": len(score.repeated),
-        "unconfirmed": score.leaks - len(score.confirmed),
+        "missed": len(score.missed),
+        "found minutes later": sum(score.delays.values()) // (2 * MINUTE),
+        "false alarm": len(score.false_alarms),
         "wrongly confirmed": len(score.falsely_confirmed),
         "slow to clear": sum(s > scores.LONGEST_CLEARING_S for s in score.times_to_clear.values()),
-        "half minutes of mean delay": sum(score.delays.values()) / len(score.delays) / NOTICEABLE_S,
     }
 
 
-def harm(name: str, series: list[cases.Case], before: dict[str, float]) -> list[str]:
-    patches = [patch.object(*change) for change in without(name)]
-    for each in patches:
-        each.start()
-    try:
-        after = summary(series)
-    finally:
-        patch.stopall()
-    return [
-        f"{after[key] - old:+.0f} {key}" for key, old in before.items() if after[key] >= old + 1
-    ]
+def rules_that_decided(case: cases.Case) -> set[str]:
+    """Leaving a rule out can only matter to a series in which it once gave the deciding answer."""
+    decided = set()
+
+    def noting(rule: Callable, deciding: bool) -> Callable:
+        def apply(*arguments: object) -> object:
+            if (result := rule(*arguments)) and result.passed == deciding:
+                decided.add(rule.__name__)
+            return result
+
+        return apply
+
+    with ExitStack() as stack:
+        for owner, attribute in LISTS:
+            deciding = owner is ending or attribute == "NOISE_MEASURES"
+            rules = [noting(rule, deciding) for rule in getattr(owner, attribute)]
+            stack.enter_context(patch.object(owner, attribute, rules))
+        if scores.memwatchdog(case.every(EVERY_S), case.rules).clears:
+            decided.add("beyond_known_cycle")
+    return decided
+
+
+def harm(name: str, case: cases.Case, before: dict[str, float]) -> list[str]:
+    with left_out(name):
+        after = faults(case)
+    return [fault for fault, amount in before.items() if after[fault] > amount]
 
 
 def main() -> None:
-    names = [rule.__name__ for owner, attribute in LISTS for rule in getattr(owner, attribute)]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rules", nargs="*", metavar="RULE", help=f"of {', '.join(names)}")
+    parser.add_argument("rules", nargs="*", metavar="RULE", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--sets", default=SETS, help="tried in order, until one gets worse")
     arguments = parser.parse_args()
-    unproven = list(dict.fromkeys(arguments.rules or names))
+    unproven = [name for name in arguments.rules or NAMES if name not in SETTINGS]
     for group in arguments.sets.split(","):
-        series = cases.load(group)
-        before = summary(series)
-        for name in unproven.copy():
-            if worse := harm(name, series, before):
-                print(f"{name:<20} {group}: {', '.join(worse)}", flush=True)
-                unproven.remove(name)
+        for case in cases.load(group) if unproven else ():
+            names = [name for name in unproven if (name in FINDERS) == (case.onset is not None)]
+            names = sorted(rules_that_decided(case).intersection(names)) if names else []
+            before = faults(case) if names else {}
+            for name in names:
+                if worse := harm(name, case, before):
+                    print(f"{name:<20} {group}, {case.name}: {', '.join(worse)}", flush=True)
+                    unproven.remove(name)
     for name in unproven:
         print(f"{name:<20} MISSED: no score is worse without it")
     sys.exit(bool(unproven))

@@ -70,6 +70,12 @@ def fills(seeds: range) -> Iterator[Case]:
             yield Case(f"{name} #{seed}", list(shapes.sampled(shape, 70 * MINUTE, 5)), onset, rate)
 
 
+def lookalikes(seeds: range) -> Iterator[Case]:
+    for seed in seeds:
+        for name, shape in long_shapes.lookalikes(Random(seed)).items():
+            yield Case(f"{name} #{seed}", list(shapes.sampled(shape, 70 * MINUTE, 5)), None)
+
+
 def days(seeds: range) -> Iterator[Case]:
     """Daily cycles over eight days, and whole machines over 51 hours with `min_duration` 12h."""
     slow = DetectRules(min_duration_s=12 * HOUR)
@@ -87,6 +93,7 @@ def days(seeds: range) -> Iterator[Case]:
 
 GENERATED = {
     "synthetic": lambda: synthetic(range(100, 110)),
+    "lookalikes": lambda: lookalikes(range(100, 110)),
     "fills": lambda: fills(range(100, 110)),
     "days": lambda: days(range(100, 104)),
 }

@@ -32,22 +32,38 @@ def fills(rng: Random) -> dict[str, tuple[Shape, float]]:
 
 
 def slowing(rng: Random) -> dict[str, Shape]:
-    """Return programs that never quite stop growing, and others that only seem to grow."""
+    """Return programs that never quite stop growing."""
     u, size = rng.uniform, rng.uniform(20, 100) * MIB
     half_life, knee, slab = u(8, 20) * MINUTE, u(1, 10) * MINUTE, size / 60
     cache = fill(size, half_life / math.log(2))
-    first, factor, interval = u(100, 200), u(1.7, 2.2), rng.choice([20, 30, 60])
     return {
         "slow cache": cache,
         "slow cache in slabs": lambda time: cache(time) // slab * slab,
         "slow cache, sawtooth": total(cache, teeth(rng, size / 10, u(30, 120), 1, 0.3)),
         "shared buffers": lambda time: size * math.log1p(time / knee) / 3,
-        "ever rarer steps": steps([first * factor**n for n in range(7)], [size / 3] * 7),
-        "four loads": steps(sorted(u(0, 2 * HOUR) for _ in range(4)), [size] * 4),
-        "a load long after start-up": steps(
-            [100, 250, 450, u(1500, 3000)], [size / 8, size / 6, size / 4, 2 * size]
+    }
+
+
+def lookalikes(rng: Random) -> dict[str, Shape]:
+    """Return healthy programs that have all but one of the marks of a leak."""
+    u, size = rng.uniform, rng.uniform(20, 100) * MIB
+    first, factor, late = u(100, 200), u(1.7, 2.2), u(1100, 1500)
+    warm_up = [100, 250, 450]
+    enlargements = [first * factor**n for n in range(6)]
+    return {
+        "quick cache, noise": total(fill(size, u(300, 600)), walk(rng, size / 50, 20)),
+        "fill that has just ended": total(
+            ramp(size / 800, 0, u(780, 870)), walk(rng, size / 30, 20)
         ),
-        "sawtooth in step with the samples": teeth(rng, size, interval * u(0.997, 1.003)),
+        "ever rarer steps": steps(enlargements, [size / 3] * 6),
+        "four loads": steps(sorted(u(0, HOUR) for _ in range(4)), [size] * 4),
+        "a load long after start-up": steps(
+            [*warm_up, late], [size / 8, size / 6, size / 4, 0.9 * size]
+        ),
+        "fill of 40 minutes": ramp(size / HOUR, 0, u(38, 42) * MINUTE),
+        "sawtooth in step with the samples": teeth(
+            rng, size, rng.choice([20, 30, 60]) * u(0.997, 1.003)
+        ),
     }
 
 

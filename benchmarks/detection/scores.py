@@ -105,7 +105,7 @@ class Score:
     @property
     def f1(self) -> float:
         wrong = len(self.missed) + len(self.false_alarms) + 2 * len(self.early)
-        return 2 * len(self.delays) / (2 * len(self.delays) + wrong)
+        return 2 * len(self.delays) / (2 * len(self.delays) + wrong or 1)
 
     @property
     def median_delay(self) -> float:

@@ -103,14 +103,12 @@ class Thresholds:
     """A rise of this share of the whole within one bucket is part of a step."""
     STEPS: Final = 4
     """Healthy programs often load two or three things."""
-    STEP_WAITS: Final = (0.85, 3)
-    """Each wait over the one before. A table or a heap grows by a factor between these."""
+    STEP_WAIT: Final = 3
+    """The last wait over the one before. A table or a heap grows by less than this factor."""
     STEP_PACE: Final = 0.6
     """The slower of the last two steps over the faster, each as its size over its wait."""
     FIRST_STEP_PACE: Final = 0.4
     """The same with the step before them, which may still hold some warm-up."""
-    STEPS_SHARE: Final = 0.1
-    """Together the steps make up this share of the process."""
 
     # Growth beneath a daily cycle.
     DAYS: Final = 3

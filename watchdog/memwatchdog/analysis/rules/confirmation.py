@@ -30,6 +30,13 @@ def still_growing(course: Course) -> RuleResult:
     return at_most("still_growing", "time since it last grew", idle, leak.block, "seconds")
 
 
+def grew_after_alert(course: Course) -> RuleResult:
+    """The growth that raised the alert may have been chance. That it then went on is not."""
+    leak = course.leak
+    seconds = leak.grew_at - leak.renewed_at
+    return at_least("grew_after_alert", "time spent growing since", seconds, leak.block, "seconds")
+
+
 def held_its_pace(course: Course) -> RuleResult:
     """A fill that has ended adds little in its last third, even with a step or some creep."""
     *earlier, last = course.thirds
@@ -58,7 +65,7 @@ def outlasted_a_fill(course: Course) -> RuleResult:
     return at_least("outlasted_a_fill", "time spent growing", age, longest, "seconds")
 
 
-RULES = (still_growing, held_its_pace, not_slowing, outlasted_a_fill)
+RULES = (still_growing, grew_after_alert, held_its_pace, not_slowing, outlasted_a_fill)
 """All of these confirm a leak. So does either of the two below."""
 
 

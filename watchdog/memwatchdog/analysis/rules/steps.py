@@ -24,20 +24,10 @@ _MINOR = 0.25
 """A step below this share of the next one is not an enlargement."""
 
 
-def steps_not_bunched(rise: "StepRise") -> RuleResult:
-    """Things that a program loads come at any time. Enlargements come ever more rarely."""
-    least = min(after / before for before, after in pairwise(rise.waits))
-    return at_least(
-        "steps_not_bunched", "shortest wait over the one before", least, Thresholds.STEP_WAITS[0]
-    )
-
-
 def step_not_overdue(rise: "StepRise") -> RuleResult:
     """A step long after a warm-up's steps is not one of their series."""
     last = rise.waits[-1] / rise.waits[-2]
-    return at_most(
-        "step_not_overdue", "last wait over the one before", last, Thresholds.STEP_WAITS[1]
-    )
+    return at_most("step_not_overdue", "last wait over the one before", last, Thresholds.STEP_WAIT)
 
 
 def steps_keep_pace(rise: "StepRise") -> RuleResult:
@@ -50,12 +40,6 @@ def steps_keep_pace(rise: "StepRise") -> RuleResult:
     return at_least(name, measure, ratio(min(rates), max(rates)), Thresholds.FIRST_STEP_PACE)
 
 
-def steps_add_up(rise: "StepRise") -> RuleResult:
-    """An allocator's creep also comes in steps, but they are small beside the process."""
-    share = ratio(rise.growth, rise.steps.values[-1])
-    return at_least("steps_add_up", "growth over size", share, Thresholds.STEPS_SHARE)
-
-
 def repeated_steps(rise: "StepRise") -> RuleResult:
     span, duration = sum(rise.waits), rise.thresholds.duration
     if span < duration:
@@ -65,10 +49,8 @@ def repeated_steps(rise: "StepRise") -> RuleResult:
 
 class StepRise(Rise):
     rules = (
-        steps_not_bunched,
         step_not_overdue,
         steps_keep_pace,
-        steps_add_up,
         no_slow_cycle,
         repeated_steps,
     )
