@@ -1,42 +1,19 @@
-"""Finds out which library keeps a process's memory, by the best method that is allowed."""
+"""Finds out what keeps a process's memory: through its runtime, or by tracing its allocators."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import replace
 
-from memwatchdog.capture import conclusions
-from memwatchdog.evidence.allocators import find_heap
-from memwatchdog.evidence.elf.code import Code, this_machine
+from memwatchdog.capture.tracing import AllocationTracer
 from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.job import Progress
 from memwatchdog.evidence.memory import Memory
-from memwatchdog.evidence.trace import Access, available_method
-from memwatchdog.evidence.trace.apis import find_apis
-from memwatchdog.evidence.trace.budget import Budget
+from memwatchdog.evidence.runtimes import find_runtime
+from memwatchdog.evidence.runtimes.base import Inquiry
 from memwatchdog.evidence.trace.events import Event
-from memwatchdog.evidence.trace.inference import answers
-from memwatchdog.evidence.trace.inference.culprits import Attribution
-from memwatchdog.evidence.trace.inference.growth import Growth
-from memwatchdog.evidence.trace.inference.profile import Profile
-from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
-from memwatchdog.evidence.trace.meter import Meter
-from memwatchdog.evidence.trace.probes import ProbeSet
-from memwatchdog.evidence.trace.recorder import Recorder
-from memwatchdog.evidence.trace.session import Session
-from memwatchdog.evidence.trace.threads import Threads
-from memwatchdog.evidence.trace.tracer import TooBusy, Tracer
-from memwatchdog.model.blame import Blame, Finding, Hints, Method
-from memwatchdog.model.errors import ProcessGone
+from memwatchdog.model.blame import Blame, Hints, Method
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.procfs import ProcFS
-
-Progress = Callable[[str, float | None], None]
-
-_CHECK_S = 0.2
-_REVIEW_S = 1.0
-_REVIEW_CORE_SHARE = 0.02
-_FEW_REFUSALS = 5
-_OVERTIME_S = 2.0
 
 
 def blame(
@@ -47,159 +24,20 @@ def blame(
     best: Method = Method.BREAKPOINTS,
     hints: Hints | None = None,
     tap: Callable[[Event], None] | None = None,
+    *,
+    attach: bool = False,
 ) -> Blame:
-    """Trace for at most `duration_s`, and less once the growth is explained.
+    """Look for at most `duration_s`, and less once the growth is explained.
 
-    `tap` gets every event, which is how recordings are made.
+    `tap` gets every event of the tracer, which is how recordings are made.
     """
+    started = time.monotonic()
     procfs.require(key)
-    access = available_method(key.pid, best=best)
-    run = _Run(procfs, key, duration_s, progress, hints or Hints(), tap)
-    found = run.by_census(access.better) if access.method is Method.CENSUS else run.trace(access)
-    notes = (*found.notes, *filter(None, [run.meter.trouble]))
-    return replace(found, notes=notes, duration_seconds=time.monotonic() - run.started)
-
-
-class _Run:
-    def __init__(
-        self,
-        procfs: ProcFS,
-        key: ProcessKey,
-        duration_s: float,
-        show: Progress,
-        hints: Hints,
-        tap: Callable[[Event], None] | None,
-    ) -> None:
-        self.procfs, self.key, self.duration_s, self.show = procfs, key, duration_s, show
-        self.hints, self._tap = hints, tap
-        self.started = self._checked_at = time.monotonic()
-        self.deadline = self.started + duration_s
-        self.min_age_s = answers.min_age_s(duration_s, hints)
-        self.stage = "Looking at the process"
-        self._program = procfs.stat(key.pid)
-        self.modules = Modules(procfs, Memory(key.pid))
-        self.profile = Profile()
-        self.emit = self._emit_twice if tap else self.profile.add
-        self.meter = Meter(procfs, key, find_heap(procfs, self.modules), duration_s, self.emit)
-        self._next_scan = 0.0
-
-    def _emit_twice(self, event: Event) -> None:
-        self.profile.add(event)
-        if self._tap:
-            self._tap(event)
-
-    def check(self) -> None:
-        if (now := time.monotonic()) > self._checked_at + _CHECK_S:
-            self._checked_at = now
-            self.show(self.stage, min((now - self.started) / self.duration_s, 1.0))
-            self._require_same_program()
-
-    def _require_same_program(self) -> None:
-        if not self.procfs.stat(self.key.pid).runs_same_program(self._program):
-            raise ProcessGone(self.key.pid)
-
-    def trace(self, access: Access) -> Blame:
-        machine = this_machine()
-        assert machine
-        code, budget = Code(self.modules, machine), Budget(access.hit_seconds, time.monotonic())
-        if not (apis := find_apis(code, self.meter.heap.module if self.meter.heap else None)):
-            return self.by_census(conclusions.NO_ALLOCATOR)
-        self._require_same_program()
-        threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit)
-        with closing(ProbeSet(self.procfs, self.key.pid, machine, access, budget)) as probes:
-            parts = (probes, budget, threads, recorder, self.meter, apis, self.profile)
-            session = Session(*parts, self.emit, self.check)
-            try:
-                answer = self._follow(Tracer(session, self.min_age_s, self.deadline))
-            except TooBusy:
-                answer = None
-            except ProcessGone:  # It may just have run out of memory: say what is known.
-                found = self._conclude(access, session, self._answer(final=False))
-                if found.finding is not Finding.LEAK:
-                    raise
-                return replace(
-                    found, notes=(*found.notes, "The process ended while it was traced.")
-                )
-        self.meter.pause = self.check
-        if answer is None:
-            return self.by_census(f"{conclusions.TOO_BUSY} {access.better}")
-        if not answer.is_complete:
-            self._next_scan = 0.0
-            answer = self._examined(final=True)
-        return self._conclude(access, session, answer)
-
-    def _follow(self, tracer: Tracer) -> answers.Answer:
-        review_at = self.started + THRESHOLDS.min_run_s
-        for _ in tracer.run():
-            self.stage = tracer.stage
-            if (now := time.monotonic()) > self.deadline:
-                break
-            if now > review_at:
-                cpu_s = time.thread_time()
-                answer = self._answer(final=False)
-                review_at = now + max(_REVIEW_S, (time.thread_time() - cpu_s) / _REVIEW_CORE_SHARE)
-                answer = self._examined(final=False) if answer.is_worth_examining else answer
-                tracer.explained = answer.apis
-                if answer.is_complete and (answer.is_certain or not tracer.has_other_suspects):
-                    return answer
-        return self._answer(final=True)._replace(is_complete=False)
-
-    def _answer(self, *, final: bool) -> answers.Answer:
-        return answers.answer(self.profile, self.min_age_s, self.hints, final=final)
-
-    def _examined(self, *, final: bool) -> answers.Answer:
-        """Find out how much of the survivors is resident, and whether anything points to them."""
-        stage, self.stage = self.stage, "Looking for pointers to the blocks"
-        unmeasured, counted = answers.to_examine(self.profile, self.min_age_s)
-        try:
-            self.meter.measure_residency(self.modules.memory, unmeasured)
-        except ProcessGone:
-            counted = set()
-        if counted and (started := time.monotonic()) >= self._next_scan:
-            patience_s = max(_OVERTIME_S, min(self.duration_s / 4, self.deadline - started))
-            worked = self.meter.scan(counted, patience_s)
-            wait_s = max(self.min_age_s, 10 * (time.monotonic() - started))
-            self._next_scan = started + (wait_s if worked else self.duration_s)
-        self.stage = stage
-        return self._answer(final=final)
-
-    def _conclude(self, access: Access, session: Session, answer: answers.Answer) -> Blame:
-        found = conclusions.conclude(
-            self.key.pid, access.method, answer.growth, answer.attribution, self.hints
-        )
-        obstacles = _obstacles(session) if found.finding is Finding.INCONCLUSIVE else ()
-        return replace(
-            found,
-            notes=(*found.notes, *obstacles),
-            better_method=access.better,
-            allocators=tuple(api.name for api in session.apis if session.rotation.is_used(api)),
-            sampled_allocations=session.recorder.useful.total(),
-        )
-
-    def by_census(self, better: str | None) -> Blame:
-        """Two counts of the heap name a library only where its blocks point into it."""
-        self.stage, self.meter.pause = "Counting the heap", self.check
-        patience_s, counting_since = max(_OVERTIME_S, self.duration_s / 3), time.monotonic()
-        first = self.meter.census(patience_s)
-        end = self.deadline - (time.monotonic() - counting_since)  # The second takes as long.
-        while time.monotonic() < end:
-            self.meter.read_counters()
-            self.meter.walk_heap()
-            self.check()
-            time.sleep(_CHECK_S / 4)
-        last = self.meter.census(patience_s) if first else None
-        grown, growth = last.since(first) if first and last else None, Growth(self.profile)
-        attribution = Attribution(conclusions.census_culprits(growth, grown), [])
-        found = conclusions.conclude(
-            self.key.pid, Method.CENSUS, growth, attribution, self.hints, grown
-        )
-        return replace(found, better_method=better)
-
-
-def _obstacles(session: Session) -> Iterator[str]:
-    if session.probes.refusals > _FEW_REFUSALS:
-        yield conclusions.NO_SLOTS
-    if session.probes.lacks_memory:
-        yield conclusions.NO_LOCKED_MEMORY
-    if not session.can_arm_all:
-        yield conclusions.TOO_MANY_WAKES
+    modules = Modules(procfs, Memory(key.pid))
+    inquiry = Inquiry(procfs, key, modules, duration_s, progress, best, hints or Hints(), attach)
+    native = AllocationTracer(inquiry, tap)
+    if runtime := find_runtime(inquiry):
+        found = replace(runtime.blame(inquiry, native), runtime=runtime.version)
+    else:
+        found = native.trace(duration_s)
+    return replace(found, duration_seconds=time.monotonic() - started)

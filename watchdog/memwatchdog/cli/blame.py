@@ -37,9 +37,14 @@ from memwatchdog.model.units import HOUR
     show_default=True,
     help="The best method to try. Each falls back to the next.",
 )
+@click.option(
+    "--attach",
+    is_flag=True,
+    help="Allow asking a JVM or Node through its own diagnostic channel.",
+)
 @json_option
 def command(
-    process: str, duration_s: float, folded: Path | None, method: str, as_json: bool
+    process: str, duration_s: float, folded: Path | None, method: str, attach: bool, as_json: bool
 ) -> None:
     """Name the library and the call stacks that keep the memory of PROCESS, a pid or a name.
 
@@ -65,7 +70,7 @@ def command(
     key = find_process(procfs, process)
     job = Job(procfs=procfs, key=key, folder=Path(), max_pause_s=0)
     with showing_stages() as progress, admitted(CaptureMethod.BLAME, job):
-        found = blame(procfs, key, duration_s, progress, Method(method))
+        found = blame(procfs, key, duration_s, progress, Method(method), attach=attach)
     if as_json:
         print_json(found.to_json())
     else:

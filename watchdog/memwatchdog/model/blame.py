@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from memwatchdog.model.frames import Frame, without_parameters
+from memwatchdog.model.frames import Frame, SourceLine, without_parameters
+from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
 from memwatchdog.model.units import format_rate
 
 _NOTABLY_LARGER = 1.5
@@ -86,6 +87,12 @@ class Culprit:
     """What it keeps from allocators, touched or not."""
     address_space_bytes_per_second: float | None = None
     """What it keeps of its own mappings, touched or not."""
+    memory: Literal["host", "gpu"] = "host"
+    bytes_per_call: float | None = None
+    """What each call of `function` keeps."""
+    calls_per_second: float | None = None
+    calls: int | None = None
+    """How many calls those two figures rest on."""
 
     @property
     def function(self) -> str | None:
@@ -123,7 +130,7 @@ class Blame:
     summary: str
     """One line."""
     culprits: tuple[Culprit, ...] = ()
-    """Worst first, and empty unless the finding is a leak."""
+    """Worst first. Empty unless the finding is a leak, and where only objects were shown."""
     remedy: str | None = None
     better_method: str | None = None
     """What would allow a better method than the one that ran."""
@@ -135,6 +142,11 @@ class Blame:
     sampled_allocations: int = 0
     smallest_visible_bytes_per_second: float | None = None
     """Where nobody is blamed: slower growth than this could have gone unseen."""
+    runtime: RuntimeVersion | None = None
+    objects: tuple[ObjectGrowth, ...] = ()
+    """Worst first."""
+    source: SourceLine | None = None
+    """The line of the user's own code to look at first."""
 
     def to_json(self) -> dict[str, Any]:
         from pydantic import TypeAdapter  # Every command imports this module; few need pydantic.

@@ -32,6 +32,22 @@ _CONTAINER = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
+class SourceLine:
+    file: str
+    line: int
+    function: str | None = None
+
+    @property
+    def place(self) -> str:
+        """Return "trainer.py:88"."""
+        return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+    def describe(self) -> str:
+        """Return "trainer.py:88, in Trainer.step"."""
+        return f"{self.place}, in {self.function}" if self.function else self.place
+
+
+@dataclass(frozen=True, slots=True)
 class Frame:
     library: str | None
     """A file name without a folder. None for code that no file holds, such as a JIT's."""

@@ -76,6 +76,8 @@ class Target:
     children: bool = False
     limit_bytes: int | None = None
     capture: tuple[CaptureMethod, ...] = ()
+    attach: bool = False
+    """Whether blame may ask a JVM or Node through its own diagnostic channel."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,48 @@
+"""What blame needs from a language's runtime, and what it gives one to work with."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.job import Progress
+from memwatchdog.model.blame import Blame, Hints, Method
+from memwatchdog.model.objects import RuntimeVersion
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.probe.procfs import ProcFS
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """One run of blame on one process."""
+
+    procfs: ProcFS
+    key: ProcessKey
+    modules: Modules
+    duration_s: float
+    progress: Progress
+    best: Method
+    hints: Hints
+    attach: bool
+    """Whether the runtime may be asked through its own diagnostic channel."""
+
+
+class NativeTracer(ABC):
+    @abstractmethod
+    def trace(self, duration_s: float) -> Blame:
+        """Follow malloc and its like for at most so long."""
+
+
+class Runtime(ABC):
+    version: RuntimeVersion
+
+    @classmethod
+    @abstractmethod
+    def find(cls, inquiry: Inquiry) -> "Runtime | None":
+        """Return the runtime if the process runs it. This must be quick."""
+
+    @abstractmethod
+    def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:
+        """Explain the growth within `inquiry.duration_s`, with the native tracer or without.
+
+        The runtime's own library is never blamed for its program's objects.
+        """
