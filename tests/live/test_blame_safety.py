@@ -53,7 +53,7 @@ def test_a_pool_of_threads_shares_one_budget_and_the_library_is_named(start, mon
     needs(Method.BREAKPOINTS)
     budgets = []
     monkeypatch.setattr(
-        "memwatchdog.capture.blame.Budget", lambda *a: budgets.append(Budget(*a)) or budgets[0]
+        "memwatchdog.capture.tracing.Budget", lambda *a: budgets.append(Budget(*a)) or budgets[0]
     )
     found, events = record(start_case("pool-200-busy", start).pid, 60)
     assert grade("pool-200-busy", found.to_json()) == "right", found

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from memwatchdog.export.families import FAMILIES
 from memwatchdog.export.metrics import Metrics, ProcessText
-from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.explanation import BlamedLibrary, Explanation
 from memwatchdog.model.layout import Growth, Layout, Usage
 from memwatchdog.model.mapping import Region
 from memwatchdog.model.sample import Sample, Signal
@@ -48,7 +48,7 @@ LEAKING = ProcessStatus(
     LIMIT,
     Layout(9, Usage(80), 6500, {Region.HEAP: Usage(1, 4000)}, {"libvendor.so": Usage(4, 900)}),
     Growth(8, {Region.HEAP: 1000}, {}),
-    (BlamedLibrary("libvendor.so", 11800.0),),
+    Explanation((BlamedLibrary("libvendor.so", 11800.0),)),
 )
 UNREAD = ProcessStatus("new", "new", 7, "", (), 0, Sample(0), Assessment(Verdict.LEARNING, {}, {}))
 
@@ -85,7 +85,7 @@ def test_kept_text_agrees_with_prometheus_client_through_any_changes(changes):
     text = ProcessText()
     for name, size in changes:
         changed = LEAKING._replace(
-            sample=Sample(0, size, size), blamed=(BlamedLibrary(name, size),)
+            sample=Sample(0, size, size), explanation=Explanation((BlamedLibrary(name, size),))
         )
         processes = changed, UNREAD._replace(target=name, labels=(("pod", name),))
 

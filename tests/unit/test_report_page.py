@@ -13,8 +13,9 @@ from memwatchdog.cli import main
 from memwatchdog.evidence.environment import l4t_release
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
 from memwatchdog.model.environment import Environment, LoadedObject
+from memwatchdog.model.explanation import BlamedLibrary
 from memwatchdog.model.frames import Frame
-from memwatchdog.model.incident import Artifact, BlamedLibrary, Ending
+from memwatchdog.model.incident import Artifact, Ending
 from memwatchdog.model.rules import CaptureMethod
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import HOUR, MIB

@@ -72,9 +72,9 @@ def _run(method: CaptureMethod, job: Job) -> Artifact:
         evidence = capture(method, replace(job, warn=notes.append))
         notes += [str(evidence.death)] if evidence.death else []
         detail = f"{evidence.detail}. {' '.join(notes)}" if notes else evidence.detail
-        if evidence.blamed:
+        if found := evidence.explanation:
             incidents.update(
-                job.folder, lambda now: replace(now, blamed=evidence.blamed, proof=evidence.proof)
+                job.folder, lambda now: replace(now.explained_by(found), proof=evidence.proof)
             )
         names = tuple(path.name for path in evidence.files)
         return Artifact(method, "ok", names, evidence.pause_seconds, detail)

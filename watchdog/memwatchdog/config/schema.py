@@ -87,6 +87,7 @@ class TargetTable(_Table):
     children: bool = False
     limit: Annotated[int, size(1)] | None = None
     capture: tuple[Annotated[CaptureMethod, AnyCase], ...] = ()
+    attach: bool = False
 
     @model_validator(mode="after")
     def _has_a_matcher(self) -> "TargetTable":
@@ -111,7 +112,7 @@ class TargetTable(_Table):
             cgroup=self.cgroup,
         )
         methods = tuple(method for method in CaptureMethod if method in self.capture)
-        return Target(self.label, matcher, self.children, self.limit, methods)
+        return Target(self.label, matcher, self.children, self.limit, methods, self.attach)
 
 
 class Settings(BaseSettings):

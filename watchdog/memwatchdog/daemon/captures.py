@@ -12,7 +12,8 @@ from memwatchdog.daemon.log import failed, log
 from memwatchdog.daemon.state_dir import StateDir
 from memwatchdog.export.metrics import Metrics
 from memwatchdog.model.errors import MemwatchdogError
-from memwatchdog.model.incident import Artifact, BlamedLibrary, Incident
+from memwatchdog.model.explanation import UNEXPLAINED, Explanation
+from memwatchdog.model.incident import Artifact, Incident
 from memwatchdog.model.units import format_duration, format_rate
 from memwatchdog.model.verdict import AlertKind
 from memwatchdog.probe.pauses import resume_abandoned
@@ -24,7 +25,7 @@ _MAX_WAITING = 50
 
 
 class Captured(NamedTuple):
-    blamed: tuple[BlamedLibrary, ...] = ()
+    explanation: Explanation = UNEXPLAINED
     proof: str | None = None
 
 
@@ -51,7 +52,7 @@ class CaptureQueue:
     def capture(self, folder: Path, record: Incident, then: Callable[[Captured], None]) -> None:
         def report(done: Incident | None) -> None:
             self._report(folder, record, done)
-            then(Captured(done.blamed, done.proof) if done else Captured())
+            then(Captured(done.explanation, done.proof) if done else Captured())
 
         self._submit(capture, folder, record, report)
 
@@ -86,7 +87,16 @@ class CaptureQueue:
             )
         for one in done.blamed if done else ():
             rate = format_rate(one.bytes_per_second)
-            log.warning("library blamed", **about, library=one.library, via=one.function, rate=rate)
+            per_call = one.bytes_per_call and round(one.bytes_per_call)
+            where = {"library": one.library, "via": one.function, "bytes_per_call": per_call}
+            log.warning("library blamed", **about, **where, rate=rate)
+        if done and (done.objects or done.source):
+            log.warning(
+                "code blamed",
+                **about,
+                source=done.source and done.source.describe(),
+                objects=done.objects[0].summary if done.objects else None,
+            )
 
 
 def _attempt(work: Callable[[], Incident]) -> Incident | None:

@@ -47,7 +47,7 @@ def draft(service: WatchedService, trigger: AlertKind, settings: Settings) -> In
         change_points=tuple(replace(change, time=change.time + offset) for change in changes),
         attribution=growth.describe() if growth else "",
         growth=growth,
-        policy=settings.capture_policy,
+        policy=replace(settings.capture_policy, attach=witness.target.attach),
     )
 
 

@@ -16,6 +16,7 @@ from memwatchdog.daemon.log import log
 from memwatchdog.daemon.notifications import Notifications
 from memwatchdog.daemon.recorder import Recorder
 from memwatchdog.export.documents import Document, incident_document, oom_document
+from memwatchdog.model.explanation import UNEXPLAINED
 from memwatchdog.model.incident import Ending, Incident
 from memwatchdog.model.phrases import headline
 from memwatchdog.model.process import Fate
@@ -105,7 +106,7 @@ class IncidentManager:
         for folder, record in self._store.existing():
             if record.methods:
                 self._cooldowns.start(record, time.monotonic() - max(time.time() - record.at, 0))
-            if record.blamed:
+            if record.explanation:
                 self._explained[record.service_name] = folder
             if record.outcome is None:
                 self._left_open.append((folder, record))
@@ -256,8 +257,8 @@ class IncidentManager:
     def _captured(self, incident: _OpenIncident, captured: Captured) -> None:
         service, record = incident.service, incident.record
         self._storage.submit(self._store.log_deletions)
-        if captured.blamed and incident.folder:
-            incident.record = replace(record, blamed=captured.blamed)
+        if captured.explanation and incident.folder:
+            incident.record = record.explained_by(captured.explanation)
             self._explained[service.name] = incident.folder
             self._notifications.post(incident.document("explained"))
             self._link(service)
@@ -278,8 +279,8 @@ class IncidentManager:
         if not saved:
             service.link_incident(None)
             return
-        blamed = next(filter(None, (one.record.blamed for one in reversed(saved))), ())
-        service.link_incident(str(saved[-1].folder), saved[-1].record.pid, blamed)
+        found = next(filter(None, (one.record.explanation for one in reversed(saved))), UNEXPLAINED)
+        service.link_incident(str(saved[-1].folder), saved[-1].record.pid, found)
 
     def _close(
         self,

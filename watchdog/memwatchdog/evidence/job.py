@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from memwatchdog.model.errors import CannotDo, ProcessGone
+from memwatchdog.model.explanation import UNEXPLAINED, Explanation
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.units import format_duration, format_size
 from memwatchdog.probe.headroom import MACHINE, Footprint, Headroom, MemoryLimits, is_in_memory
@@ -22,7 +23,7 @@ from memwatchdog.store.files import PARTIAL_SUFFIX, opened_folder, publish
 
 if TYPE_CHECKING:
     from memwatchdog.model.census import Census
-    from memwatchdog.model.incident import BlamedLibrary, Incident
+    from memwatchdog.model.incident import Incident
 
 Progress = Callable[[str, float | None], None]
 """Told the stage, and the share of it that is done where that is known."""
@@ -110,7 +111,7 @@ class Evidence(NamedTuple):
     core: Path | None = None
     """The file for a debugger, if there is one."""
     census: "Census | None" = None
-    blamed: "tuple[BlamedLibrary, ...]" = ()
+    explanation: Explanation = UNEXPLAINED
     death: CannotDo | None = None
     """Set if the process did not outlive the capture."""
     proof: str | None = None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from memwatchdog.model.explanation import Explanation
 from memwatchdog.model.incident import Incident
 from memwatchdog.model.layout import Growth
-from memwatchdog.model.phrases import describe_blamed, headline
+from memwatchdog.model.phrases import headline
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
 from memwatchdog.model.units import format_size
@@ -47,7 +48,7 @@ def service_document(status: ServiceStatus) -> Document:
         "forecast": forecast_document(status.forecast) if status.forecast else None,
         "near_limit": status.near_limit,
         "witness": witness.pid if witness else None,
-        "blamed": [asdict(library) for library in status.blamed],
+        **explanation_document(status.explanation),
         "incident": status.incident,
     }
 
@@ -81,7 +82,7 @@ def process_document(status: ProcessStatus, clock_offset: float) -> Document:
         "signals": {
             s.value: trend_document(trend, clock_offset) for s, trend in assessment.trends.items()
         },
-        "blamed": [asdict(library) for library in status.blamed],
+        **explanation_document(status.explanation),
         "incident": status.incident,
     }
 
@@ -110,7 +111,7 @@ def incident_document(event: str, incident: Incident, folder: str | None) -> Doc
         "growing_region": growth.region.value if growth and growth.region else None,
         "growth": growth_document(growth) if growth else None,
         "forecast": forecast_document(incident.forecast) if incident.forecast else None,
-        "blamed": [asdict(library) for library in incident.blamed],
+        **explanation_document(incident.explanation),
         "explained_in": incident.explained_in,
         "incident": folder,
     }
@@ -148,10 +149,19 @@ def _news(event: str, incident: Incident) -> str:
     if incident.outcome and event == "clear":
         return incident.outcome
     parts = [headline(incident.trend, incident.growth, incident.forecast)]
-    parts += map(describe_blamed, incident.blamed[:1])
+    parts += incident.explanation.clauses()
     if incident.explained_in:
         parts.append(f"the blame is in {incident.explained_in}")
     return "confirmed: " * (event == "confirmed") + "; ".join(parts)
+
+
+def explanation_document(explanation: Explanation) -> Document:
+    objects = [asdict(one) | {"summary": one.summary} for one in explanation.objects]
+    return {
+        "blamed": [asdict(library) for library in explanation.blamed],
+        "objects": [{k: v for k, v in one.items() if k != "frames"} for one in objects],
+        "source": asdict(explanation.source) if explanation.source else None,
+    }
 
 
 def trend_document(trend: Trend, clock_offset: float) -> Document:

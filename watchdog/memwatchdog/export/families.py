@@ -74,7 +74,8 @@ def _time_to_limit(status: ProcessStatus) -> Rows:
 
 
 def _blamed(status: ProcessStatus) -> Rows:
-    return {one.library: one.bytes_per_second for one in status.blamed[:TOP_LIBRARIES]}.items()
+    blamed = status.explanation.blamed[:TOP_LIBRARIES]
+    return {one.library: one.bytes_per_second for one in blamed}.items()
 
 
 def _single(name: str, text: str, read: Callable[[ProcessStatus], float | None]) -> Family:
@@ -132,6 +133,6 @@ GROUPS = (
     Group(_counters, _COUNTERS),
     Group(lambda s: (s.values, s.limit and s.limit.capacity), _SLOW),
     Group(lambda s: (s.layout, s.growth), _LAYOUT),
-    Group(lambda s: (s.assessment, s.blamed), _VERDICT),
+    Group(lambda s: (s.assessment, s.explanation), _VERDICT),
 )
 FAMILIES = tuple(family for group in GROUPS for family in group.families)

@@ -32,7 +32,11 @@ def _witness(status: ServiceStatus) -> Series:
 
 
 def _culprit(status: ServiceStatus) -> dict[str, str]:
-    return {"library": status.blamed[0].library if status.blamed else ""}
+    blamed, source = status.explanation.blamed, status.explanation.source
+    return {
+        "library": blamed[0].library if blamed else "",
+        "source": source.place if source else "",
+    }
 
 
 FAMILIES: tuple[tuple[str, str, Callable[[ServiceStatus], Series]], ...] = (

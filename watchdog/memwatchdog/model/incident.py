@@ -1,10 +1,13 @@
 """An alert and its evidence, as kept in incident.json. Times are Unix seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from memwatchdog.model.environment import Environment
+from memwatchdog.model.explanation import BlamedLibrary, Explanation
+from memwatchdog.model.frames import SourceLine
 from memwatchdog.model.layout import Growth, MappingUse
+from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy
 from memwatchdog.model.verdict import AlertKind, ChangePoint, Forecast, Trend
@@ -23,15 +26,6 @@ class Artifact:
     pause_seconds: float | None = None
     detail: str = ""
     """A summary of what was found, or the cause and remedy of what went wrong."""
-
-
-@dataclass(frozen=True, slots=True)
-class BlamedLibrary:
-    """The headline of one culprit; its stacks are in blame.json."""
-
-    library: str
-    bytes_per_second: float
-    function: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +64,8 @@ class Incident:
     policy: CapturePolicy = CapturePolicy()  # noqa: RUF009 (it is frozen)
     artifacts: tuple[Artifact, ...] = ()
     blamed: tuple[BlamedLibrary, ...] = ()
+    objects: tuple[ObjectGrowth, ...] = ()
+    source: SourceLine | None = None
     proof: str | None = None
     """What a capture found that confirms the leak."""
     explained_in: str | None = None
@@ -83,6 +79,13 @@ class Incident:
     @property
     def service_name(self) -> str:
         return self.service or self.target
+
+    @property
+    def explanation(self) -> Explanation:
+        return Explanation(self.blamed, self.objects, self.source)
+
+    def explained_by(self, found: Explanation) -> "Incident":
+        return replace(self, blamed=found.blamed, objects=found.objects, source=found.source)
 
     @property
     def process(self) -> ProcessKey:

@@ -1,6 +1,5 @@
 """Findings in words, the same in the log, the terminal and the webhook."""
 
-from memwatchdog.model.incident import BlamedLibrary
 from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
@@ -13,11 +12,6 @@ def describe_limit(limit: Limit) -> str:
     if limit.source == MACHINE_MEMORY:
         return f"the end of the machine's memory ({amount})"
     return f"{amount} ({limit.source})"
-
-
-def describe_blamed(blamed: BlamedLibrary) -> str:
-    """Return "kept by libz.so.1, through deflateInit_"."""
-    return f"kept by {blamed.library}" + (f", through {blamed.function}" if blamed.function else "")
 
 
 def describe_forecast(forecast: Forecast) -> str:

@@ -53,6 +53,8 @@ class CapturePolicy:
     """For all of one incident's captures together."""
     blame_duration_s: float = 45.0
     compress: bool = True
+    attach: bool = False
+    """As on the target whose process it is."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple
 
-from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.explanation import UNEXPLAINED, Explanation
 from memwatchdog.model.layout import Growth, Layout
 from memwatchdog.model.mapping import Region
 from memwatchdog.model.sample import Sample
@@ -33,7 +33,7 @@ class ProcessStatus(NamedTuple):
     layout: Layout | None = None
     growth: Growth | None = None
     """Since the onset of growth or, while there is none, since the first reading."""
-    blamed: tuple[BlamedLibrary, ...] = ()
+    explanation: Explanation = UNEXPLAINED
     incident: str | None = None
     unreadable: bool = False
     """Whether its smaps is denied to us."""
@@ -69,7 +69,7 @@ class ServiceStatus:
     confirmed: bool = False
     witness: ProcessStatus | None = None
     """While it rises, the process that shows that best. Evidence is taken from it."""
-    blamed: tuple[BlamedLibrary, ...] = ()
+    explanation: Explanation = UNEXPLAINED
     incident: str | None = None
 
     @property

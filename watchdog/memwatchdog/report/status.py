@@ -5,10 +5,12 @@ from typing import Any
 
 from rich.table import Table
 
+from memwatchdog.model.explanation import BlamedLibrary
+from memwatchdog.model.frames import SourceLine
 from memwatchdog.model.phrases import describe_limit, describe_rate
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.text import printable
-from memwatchdog.model.units import format_duration, format_rate, format_size
+from memwatchdog.model.units import format_duration, format_size
 from memwatchdog.model.verdict import Limit, Verdict
 from memwatchdog.report.terminal import console, table, verdict_text
 
@@ -119,9 +121,11 @@ def _details(service: _Document, witness: _Document | None) -> Iterator[str]:
         limit = Limit(Signal(forecast["signal"]), forecast["limit"], forecast["capacity"])
         yield f"when:  reaches {describe_limit(limit)} in {format_duration(forecast['seconds'])}"
     for blamed in service["blamed"]:
-        rate = format_rate(blamed["bytes_per_second"])
-        via = f", through {blamed['function']}" if blamed["function"] else ""
-        yield f"blame: {blamed['library']}{via} ({rate})"
+        yield f"blame: {BlamedLibrary(**blamed).describe()}"
+    for objects in service.get("objects", ()):
+        yield f"blame: {objects['summary']}"
+    if source := service.get("source"):
+        yield f"line:  {SourceLine(**source).describe()}"
     if service["incident"]:
         yield f"evidence: {service['incident']}"
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from memwatchdog.model.blame import Blame
 from memwatchdog.model.census import Census
 from memwatchdog.model.environment import Environment
-from memwatchdog.model.incident import Artifact, BlamedLibrary, Ending
+from memwatchdog.model.explanation import BlamedLibrary
+from memwatchdog.model.incident import Artifact, Ending
 from memwatchdog.model.layout import Growth, MappingUse
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import DAY, format_duration

@@ -10,7 +10,7 @@ from memwatchdog.analysis.forecast import room
 from memwatchdog.analysis.lives import LifeCurve, LifeSummary
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.analysis.sharing import Member
-from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.explanation import Explanation
 from memwatchdog.model.layout import Unmapped
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.rules import DetectRules, Target
@@ -157,9 +157,9 @@ class WatchedProcess:
         in_memory = (limit for limit in known if limit.signal is Signal.MEMORY)
         self._publish(limit=min(in_memory, key=room, default=None))
 
-    def link_incident(self, folder: str | None, blamed: tuple[BlamedLibrary, ...]) -> None:
-        if (folder, blamed) != (self._status.incident, self._status.blamed):
-            self._publish(incident=folder, blamed=blamed)
+    def link_incident(self, folder: str | None, explanation: Explanation) -> None:
+        if (folder, explanation) != (self._status.incident, self._status.explanation):
+            self._publish(incident=folder, explanation=explanation)
 
     def confirm(self, signal: Signal, proof: str) -> None:
         self._monitor.confirm(signal, proof)

@@ -9,7 +9,7 @@ from memwatchdog.analysis.lives import Lives
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.analysis.services import judge_service
 from memwatchdog.analysis.sharing import Overlap, overlap
-from memwatchdog.model.incident import BlamedLibrary
+from memwatchdog.model.explanation import UNEXPLAINED, Explanation
 from memwatchdog.model.process import Fate
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample
@@ -36,7 +36,7 @@ class WatchedService:
         self._limits: Sequence[Limit] = ()
         self._polled: set[WatchedProcess] = set()
         """Members whose limits have been read since the last sample."""
-        self._incident: tuple[str | None, int, tuple[BlamedLibrary, ...]] = (None, 0, ())
+        self._incident: tuple[str | None, int, Explanation] = (None, 0, UNEXPLAINED)
         self._status = ServiceStatus(name, (), 0, None)
 
     @property
@@ -117,11 +117,11 @@ class WatchedService:
         self.judge(now)
 
     def judge(self, now: float) -> None:
-        folder, witness_pid, blamed = self._incident
+        folder, witness_pid, explanation = self._incident
         if folder or self._status.incident:
             for pid, member in self._members.items():
                 involved = pid == witness_pid or member.status.assessment.verdict is Verdict.LEAKING
-                member.link_incident(*((folder, blamed) if involved else (None, ())))
+                member.link_incident(*((folder, explanation) if involved else (None, UNEXPLAINED)))
         status = judge_service(
             self.name,
             [member.status for member in self._members.values()],
@@ -129,12 +129,14 @@ class WatchedService:
             self._monitor.assessment,
             self.lives.leak(now, self._rules),
         )
-        self._status = replace(status, incident=folder, blamed=blamed) if folder else status
+        self._status = (
+            replace(status, incident=folder, explanation=explanation) if folder else status
+        )
 
     def link_incident(
-        self, folder: str | None, witness_pid: int = 0, blamed: tuple[BlamedLibrary, ...] = ()
+        self, folder: str | None, witness_pid: int = 0, explanation: Explanation = UNEXPLAINED
     ) -> None:
-        self._incident = folder, witness_pid, blamed
+        self._incident = folder, witness_pid, explanation
         self.judge(self._sample.time)
 
     def confirm(self, pid: int, signal: Signal, proof: str) -> None:

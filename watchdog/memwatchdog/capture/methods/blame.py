@@ -2,7 +2,8 @@
 
 from memwatchdog.evidence.job import Estimate, Evidence, Job, Permission
 from memwatchdog.model.blame import Hints, Method
-from memwatchdog.model.incident import BlamedLibrary, Incident
+from memwatchdog.model.explanation import Explanation
+from memwatchdog.model.incident import Incident
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.units import KIB, MIB
 from memwatchdog.probe.headroom import Footprint
@@ -35,17 +36,19 @@ def take(job: Job) -> Evidence:
     from memwatchdog.capture.blame import blame
 
     assert job.incident
-    duration_s, hints = job.incident.policy.blame_duration_s, _hints(job.incident)
-    found = blame(job.procfs, job.key, duration_s, job.progress, hints=hints)
+    policy, hints = job.incident.policy, _hints(job.incident)
+    found = blame(
+        job.procfs,
+        job.key,
+        policy.blame_duration_s,
+        job.progress,
+        hints=hints,
+        attach=policy.attach,
+    )
     files = findings.write_blame(job.folder / incidents.BLAME, found)
-    first: dict[str, BlamedLibrary] = {}  # A library that both loses and holds is listed twice.
-    for one in found.culprits:
-        first.setdefault(
-            one.library, BlamedLibrary(one.library, one.bytes_per_second, one.function)
-        )
     lost = [culprit.library for culprit in found.culprits if culprit.unreachable]
     proof = f"{lost[0]} adds blocks that nothing points to" if lost else None
-    return Evidence(files, 0.0, found.summary, blamed=tuple(first.values()), proof=proof)
+    return Evidence(files, 0.0, found.summary, explanation=Explanation.of(found), proof=proof)
 
 
 def _hints(incident: Incident) -> Hints:

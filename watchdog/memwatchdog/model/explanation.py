@@ -1,0 +1,76 @@
+"""The headline of a blame, as it travels to the status, the log, the webhook and the metrics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from memwatchdog.model.frames import SourceLine
+from memwatchdog.model.objects import ObjectGrowth
+from memwatchdog.model.units import format_rate
+
+if TYPE_CHECKING:
+    from memwatchdog.model.blame import Blame
+
+_MAX_OBJECTS = 3
+"""The rest are in blame.json."""
+
+
+@dataclass(frozen=True, slots=True)
+class BlamedLibrary:
+    """The headline of one culprit; its stacks are in blame.json."""
+
+    library: str
+    bytes_per_second: float
+    function: str | None = None
+    memory: Literal["host", "gpu"] = "host"
+    bytes_per_call: float | None = None
+    calls_per_second: float | None = None
+
+    def describe(self) -> str:
+        """Return "libz.so.1, through deflateInit_ (41 MiB/h, 2,176 bytes a call)"."""
+        through = f", through {self.function}" if self.function else ""
+        rate = format_rate(self.bytes_per_second) + " of GPU memory" * (self.memory == "gpu")
+        per_call = f", {self.bytes_per_call:,.0f} bytes a call" if self.bytes_per_call else ""
+        return f"{self.library}{through} ({rate}{per_call})"
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """It is false where blame has not run, or named nothing."""
+
+    blamed: tuple[BlamedLibrary, ...] = ()
+    objects: tuple[ObjectGrowth, ...] = ()
+    source: SourceLine | None = None
+
+    @classmethod
+    def of(cls, blame: "Blame") -> "Explanation":
+        first: dict[str, BlamedLibrary] = {}  # A library that both loses and holds is listed twice.
+        for one in blame.culprits:
+            per_call = one.bytes_per_call, one.calls_per_second
+            first.setdefault(
+                one.library,
+                BlamedLibrary(
+                    one.library, one.bytes_per_second, one.function, one.memory, *per_call
+                ),
+            )
+        objects = tuple(replace(one, frames=()) for one in blame.objects[:_MAX_OBJECTS])
+        return cls(tuple(first.values()), objects, blame.source)
+
+    def __bool__(self) -> bool:
+        return bool(self.blamed or self.objects or self.source)
+
+    def clauses(self) -> Iterator[str]:
+        """Yield the worst library or type, whichever keeps more, and then the line."""
+        library = self.blamed[0] if self.blamed else None
+        objects = self.objects[0] if self.objects else None
+        if objects and (objects.bytes_per_second or 0) >= (
+            library.bytes_per_second if library else 0
+        ):
+            yield objects.summary
+        elif library:
+            yield f"kept by {library.describe()}"
+        if self.source:
+            yield f"at {self.source.describe()}"
+
+
+UNEXPLAINED = Explanation()
