@@ -32,7 +32,7 @@ from memwatchdog.model.units import HOUR
 )
 @click.option(
     "--method",
-    type=click.Choice([method.value for method in Method]),
+    type=click.Choice([method.value for method in Method if method is not Method.RUNTIME]),
     default=Method.BREAKPOINTS.value,
     show_default=True,
     help="The best method to try. Each falls back to the next.",

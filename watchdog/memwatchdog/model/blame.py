@@ -1,5 +1,6 @@
 """The answer to "which library keeps the memory?"."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise
@@ -7,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from memwatchdog.model.frames import Frame, SourceLine, without_parameters
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
-from memwatchdog.model.units import format_rate
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import HOUR, format_rate
 
 _NOTABLY_LARGER = 1.5
 
@@ -16,6 +18,8 @@ class Method(str, Enum):
     BREAKPOINTS = "breakpoints"
     UPROBES = "uprobes"
     CENSUS = "census"
+    RUNTIME = "runtime"
+    """The answer came from the runtime's own records. It cannot be asked for."""
 
 
 class Finding(str, Enum):
@@ -47,26 +51,40 @@ class Stack:
     allocator: str | None = None
     """What the library called: `malloc`, `strdup`, `operator new(unsigned long)`, `mmap`."""
 
-    def describe(self, depth: int = 12) -> str:
-        """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)".
+    @property
+    def blocks_per_second(self) -> float | None:
+        return self.bytes_per_second * self.blocks / self.bytes if self.bytes else None
 
-        A long stack first loses the middle of each library, so that the calls between them show.
-        """
-        frames = self.frames
-        shown = list(range(len(frames)))
-        if len(frames) > depth:
-            edges = {at for at in shown[1:] if frames[at].library != frames[at - 1].library}
-            kept = {0, 1, *edges, *(at - 1 for at in edges), *(at + 1 for at in edges)}
-            shown = sorted(sorted(shown, key=lambda at: at not in kept)[:depth])
-        names, home = [], frames[0].library
-        for before, at in pairwise([-1, *shown, len(frames)]):
-            names += ["…"] * (at > before + 1)
-            for frame in frames[at : at + 1]:
-                names.append(
-                    replace(frame, function=without_parameters(frame.function)).describe(home)
-                )
-                home = frame.library
-        return " < ".join(names)
+    def describe(self, depth: int = 12) -> str:
+        return describe_frames(self.frames, depth)
+
+
+def describe_frames(frames: Sequence[Frame], depth: int) -> str:
+    """Return "libvendor.so+0x1142 < vendor_process_frame < main (server)".
+
+    A long stack first loses the middle of each library, so that the calls between them show.
+    """
+    shown = list(range(len(frames)))
+    if len(frames) > depth:
+        edges = {at for at in shown[1:] if frames[at].library != frames[at - 1].library}
+        kept = {0, 1, *edges, *(at - 1 for at in edges), *(at + 1 for at in edges)}
+        shown = sorted(sorted(shown, key=lambda at: at not in kept)[:depth])
+    names, home = [], frames[0].library
+    for before, at in pairwise([-1, *shown, len(frames)]):
+        names += ["…"] * (at > before + 1)
+        for frame in frames[at : at + 1]:
+            names.append(replace(frame, function=without_parameters(frame.function)).describe(home))
+            home = frame.library
+    return " < ".join(names)
+
+
+class GrowingStack(NamedTuple):
+    """What a flame graph and a profile are made of, be it a library's blocks or objects."""
+
+    frames: tuple[Frame, ...]
+    """Innermost first."""
+    bytes_per_second: float
+    per_second: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,11 +174,22 @@ class Blame:
             entry["function"] = culprit.function
         return document
 
+    def growing_stacks(self) -> list[GrowingStack]:
+        stacks = [
+            GrowingStack(one.frames, one.bytes_per_second, one.blocks_per_second)
+            for culprit in self.culprits
+            for one in culprit.stacks
+        ]
+        return stacks + [
+            GrowingStack(one.stack, one.bytes_per_second or 0.0, one.per_second)
+            for one in self.objects
+            if one.stack
+        ]
+
     def folded(self) -> str:
         """Return a line for each stack, outermost frame first, weighted in bytes an hour."""
         return "".join(
-            ";".join(frame.describe().replace(";", ":") for frame in reversed(stack.frames))
-            + f" {max(1, round(stack.bytes_per_second * 3600))}\n"
-            for culprit in self.culprits
-            for stack in culprit.stacks
+            ";".join(printable(frame.describe()).replace(";", ":") for frame in stack.frames[::-1])
+            + f" {max(1, round(stack.bytes_per_second * HOUR))}\n"
+            for stack in self.growing_stacks()
         )

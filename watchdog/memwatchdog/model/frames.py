@@ -60,6 +60,19 @@ class Frame:
     """The source file. Like the line and the language, it is None where unknown."""
     line: int | None = None
     language: Language | None = None
+    inlined: bool = False
+    """The compiler put it into the next frame's function, with which it shares its offset."""
+
+    @property
+    def source(self) -> SourceLine | None:
+        if not (self.file and self.line):
+            return None
+        return SourceLine(self.file, self.line, without_parameters(self.function))
+
+    @property
+    def is_managed(self) -> bool:
+        """Whether a runtime runs it, so that its offset and library mean nothing to a reader."""
+        return self.language in ("python", "java", "javascript")
 
     @property
     def allocates(self) -> bool:
@@ -68,10 +81,17 @@ class Frame:
         return bool(in_allocator or _ALLOCATOR_FUNCTION.fullmatch(self.function or ""))
 
     def describe(self, home: str | None = None) -> str:
-        """Return "libfoo.so+0x1142", "main (server)", or a bare name in the library `home`."""
+        """Return "libfoo.so+0x1142", "main (server)", or a bare name in the library `home`.
+
+        A line that is known follows: "main (server) at server.c:40".
+        """
         if self.function is None:
-            return f"{self.library}+{self.offset:#x}" if self.library else f"{self.offset:#x}"
-        return self.function if self.library == home else f"{self.function} ({self.library})"
+            name = f"{self.library}+{self.offset:#x}" if self.library else f"{self.offset:#x}"
+        elif self.library in (home, None) or self.is_managed:
+            name = self.function
+        else:
+            name = f"{self.function} ({self.library})"
+        return f"{name} at {source.place}" if (source := self.source) else name
 
 
 def without_parameters(function: str | None) -> str | None:

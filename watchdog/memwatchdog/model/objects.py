@@ -13,6 +13,9 @@ class RuntimeVersion:
     """Such as "python", "go", "java" or "node"."""
     version: str | None = None
 
+    def describe(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
 
 class Retention(str, Enum):
     """Why objects are not freed."""
@@ -38,6 +41,21 @@ class ObjectGrowth:
     source: SourceLine | None = None
     frames: tuple[Frame, ...] = ()
     """The stack that adds them, innermost first."""
+
+    @property
+    def stack(self) -> tuple[Frame, ...]:
+        """The frames under the type's name, or as much of that as is known."""
+        frames = self.frames
+        if not frames and (at := self.source):
+            frames = (Frame(None, 0, at.function or at.place, file=at.file, line=at.line),)
+        name = " in ".join(filter(None, (self.type, self.holder)))
+        return (Frame(None, 0, f"[{name}]"), *frames) if name else frames
+
+    @property
+    def origin(self) -> str | None:
+        """Return "added at trainer.py:88, in Trainer.step"."""
+        verb = "added" if self.holder else "allocated"
+        return f"{verb} at {self.source.describe()}" if self.source else None
 
     @property
     def summary(self) -> str:

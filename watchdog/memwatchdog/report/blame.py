@@ -1,13 +1,20 @@
-"""What blame found, in the terminal."""
+"""What blame found, in the terminal, and the words that the page shares."""
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.console import Console
 
-from memwatchdog.model.blame import Blame, Culprit, Finding, Method
-from memwatchdog.model.units import format_duration
+from memwatchdog.model.blame import Blame, Culprit, Finding, Method, describe_frames
+from memwatchdog.model.frames import without_parameters
+from memwatchdog.model.objects import ObjectGrowth
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import HOUR, format_count, format_duration, format_size
 
+MAX_OBJECTS = 5
+_EXACT_BYTES = 100_000
+"""Below this, a size is given to the byte: it may match a struct or a buffer in the code."""
 _STACKS = 4
 _DEPTH = 8
 _STYLES = {
@@ -19,39 +26,119 @@ _METHODS = {
     Method.BREAKPOINTS: "hardware breakpoints",
     Method.UPROBES: "uprobes",
     Method.CENSUS: "heap census alone",
+    Method.RUNTIME: "the runtime's own records",
 }
 
 
 def show_blame(console: Console, blame: Blame) -> None:
-    if not blame.culprits:
-        console.print(blame.summary, style=_STYLES.get(blame.finding))
-    for culprit in blame.culprits:
-        _show_culprit(console, culprit)
+    if not (blame.culprits or blame.objects):
+        console.print(printable(blame.summary), style=_STYLES.get(blame.finding))
+    for keeper in keepers(blame):
+        if isinstance(keeper, Culprit):
+            _show_culprit(console, keeper, source_line(blame, keeper))
+        else:
+            _show_objects(console, keeper)
+    if (more := len(blame.objects) - MAX_OBJECTS) > 0:
+        console.print(f"and {more} more kinds of object; --json has them all", style="dim")
+    if line := source_line(blame, None):
+        _indented(console, line, "bold")
     console.print()
     for line in filter(None, (*blame.notes, blame.remedy)):
-        console.print(line)
-    sampled = f", {blame.sampled_allocations:,} allocations sampled"
+        console.print(printable(line))
     console.print(
-        f"Method: {_METHODS[blame.method]}, {format_duration(blame.duration_seconds)}"
-        f"{sampled * bool(blame.sampled_allocations)}. {blame.better_method or ''}".rstrip(),
-        style="dim",
+        printable(f"{describe_method(blame)} {blame.better_method or ''}".rstrip()), style="dim"
     )
 
 
-def _show_culprit(console: Console, culprit: Culprit) -> None:
-    def indented(text: str, style: str = "") -> None:
-        lines = textwrap.wrap(text, console.width, initial_indent="  ", subsequent_indent=" " * 8)
-        console.print("\n".join(lines), style=style, soft_wrap=True)
+def keepers(blame: Blame) -> list[Culprit | ObjectGrowth]:
+    """Return libraries and objects in one list. The kind with the faster leader comes first."""
+    objects = blame.objects[:MAX_OBJECTS]
+    kinds: list[Sequence[Culprit | ObjectGrowth]] = [blame.culprits, objects]
+    kinds.sort(key=lambda kind: -(kind[0].bytes_per_second or 0) if kind else 0)
+    return [keeper for kind in kinds for keeper in kind]
 
-    console.print(culprit.summary, style="bold red")
+
+def source_line(blame: Blame, culprit: Culprit | None) -> str | None:
+    """Return the words for `source` if they belong under this culprit, or with None under none."""
+    source = blame.source
+    if not source or any(one.source == source for one in blame.objects[:MAX_OBJECTS]):
+        return None
+    homes = (
+        one
+        for one in blame.culprits
+        for stack in one.stacks
+        if any((frame.file, frame.line) == (source.file, source.line) for frame in stack.frames)
+    )
+    return f"from {source.describe()}" if next(homes, None) is culprit else None
+
+
+def describe_calls(culprit: Culprit) -> str | None:
+    """Return "each call of vendor_open keeps 1,000 bytes (20 calls a second; 412 counted)"."""
+    if culprit.bytes_per_call is None:
+        return None
+    size = culprit.bytes_per_call
+    kept = f"{size:,.0f} bytes" if size < _EXACT_BYTES else format_size(size)
+    basis = []
+    if rate := culprit.calls_per_second:
+        count, unit = (rate, "a second") if rate >= 1 else (rate * HOUR, "an hour")
+        basis.append(f"{format_count(count)} calls {unit}")
+    if culprit.calls:
+        basis.append(f"{culprit.calls:,} counted")
+    return (
+        f"each call of {without_parameters(culprit.function) or culprit.library} keeps {kept}"
+        + " of GPU memory" * (culprit.memory == "gpu")
+        + f" ({'; '.join(basis)})" * bool(basis)
+    )
+
+
+def describe_culprit(culprit: Culprit) -> str:
+    is_unsaid = culprit.memory == "gpu" and "GPU" not in culprit.summary
+    return culprit.summary + ", in GPU memory" * is_unsaid
+
+
+def describe_method(blame: Blame) -> str:
+    """Return "Runtime: Go 1.26. Method: hardware breakpoints, 20 s, 900 allocations sampled."."""
+    runtime = f"Runtime: {blame.runtime.describe()}. " if blame.runtime else ""
+    sampled = f", {blame.sampled_allocations:,} allocations sampled"
+    return (
+        f"{runtime}Method: {_METHODS[blame.method]}, {format_duration(blame.duration_seconds)}"
+        f"{sampled * bool(blame.sampled_allocations)}."
+    )
+
+
+def _indented(console: Console, text: str, style: str = "") -> None:
+    lines = textwrap.wrap(
+        printable(text),
+        console.width,
+        initial_indent="  ",
+        subsequent_indent=" " * 8,
+        break_on_hyphens=False,
+    )
+    console.print("\n".join(lines), style=style, soft_wrap=True)
+
+
+def _show_objects(console: Console, objects: ObjectGrowth) -> None:
+    console.print(printable(objects.summary), style="bold red")
+    if objects.origin:
+        _indented(console, objects.origin, "bold")
+    if len(objects.frames) > bool(objects.source):
+        _indented(console, describe_frames(objects.frames, _DEPTH), "dim")
+
+
+def _show_culprit(console: Console, culprit: Culprit, source: str | None) -> None:
+    console.print(printable(describe_culprit(culprit)), style="bold red")
+    if source:
+        _indented(console, source, "bold")
+    if calls := describe_calls(culprit):
+        _indented(console, calls)
     shares: defaultdict[str, float] = defaultdict(float)  # Calls in one function read alike.
     for stack in culprit.stacks:
-        shares[stack.describe(_DEPTH)] += stack.bytes_per_second / culprit.bytes_per_second
+        shares[stack.describe(_DEPTH)] += stack.bytes_per_second / (culprit.bytes_per_second or 1)
     worst = sorted(shares, key=lambda text: -shares[text])[:_STACKS]
     shown = [text for text in worst if shares[text] >= shares[worst[0]] / 50]
     for text in shown:
-        indented(f"{shares[text]:4.0%}  {text}" if len(shares) > 1 else text)
+        _indented(console, f"{shares[text]:4.0%}  {text}" if len(shares) > 1 else text)
     if (more := len(shares) - len(shown)) > 0:
-        indented(f"and {more} more; --json and --folded have them all", "dim")
+        _indented(console, f"and {more} more; --json and --folded have them all", "dim")
     if culprit.build_id:
-        indented(f"build id {culprit.build_id}", "dim")
+        _indented(console, f"build id {culprit.build_id}", "dim")
