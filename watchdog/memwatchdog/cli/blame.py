@@ -31,6 +31,12 @@ from memwatchdog.model.units import HOUR
     help="Write folded stacks for a flame graph, in bytes an hour; - is standard output.",
 )
 @click.option(
+    "--pprof",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="Write the growing stacks as a profile that `go tool pprof` opens.",
+)
+@click.option(
     "--method",
     type=click.Choice([method.value for method in Method if method is not Method.RUNTIME]),
     default=Method.BREAKPOINTS.value,
@@ -44,7 +50,13 @@ from memwatchdog.model.units import HOUR
 )
 @json_option
 def command(
-    process: str, duration_s: float, folded: Path | None, method: str, attach: bool, as_json: bool
+    process: str,
+    duration_s: float,
+    folded: Path | None,
+    pprof: Path | None,
+    method: str,
+    attach: bool,
+    as_json: bool,
 ) -> None:
     """Name the library and the call stacks that keep the memory of PROCESS, a pid or a name.
 
@@ -64,8 +76,9 @@ def command(
     from memwatchdog.report.blame import show_blame
     from memwatchdog.report.stages import showing_stages
     from memwatchdog.report.terminal import console
+    from memwatchdog.store.pprof import encode_profile
 
-    _check_usage(duration_s, folded, as_json)
+    _check_usage(duration_s, folded, pprof, as_json)
     procfs = ProcFS()
     key = find_process(procfs, process)
     job = Job(procfs=procfs, key=key, folder=Path(), max_pause_s=0)
@@ -77,19 +90,20 @@ def command(
         show_blame(console(stderr=str(folded) == "-"), found)
     if folded:
         with click.open_file(str(folded), "wb") as file:
-            file.write(found.folded().encode(errors="backslashreplace"))
+            file.write(found.folded().encode())
+    if pprof:
+        pprof.write_bytes(encode_profile(found))
 
 
-def _check_usage(duration_s: float, folded: Path | None, as_json: bool) -> None:
+def _check_usage(duration_s: float, folded: Path | None, pprof: Path | None, as_json: bool) -> None:
     """Refuse now what would otherwise fail after the tracing."""
     if not 1 <= duration_s <= HOUR:
         raise BadInput("The duration must be from 1s to 1h", "Most leaks need 20 to 45 seconds")
-    if str(folded) == "-":
-        if as_json:
+    if str(folded) == "-" and as_json:
+        raise BadInput("--json and --folded - both need standard output", "Give --folded a file")
+    for path in filter(None, (None if str(folded) == "-" else folded, pprof)):
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise BadInput(
-                "--json and --folded - both need standard output", "Give --folded a file"
+                f"Cannot write {printable(str(path))}",
+                "Check that its folder exists and is writable",
             )
-    elif folded and not os.access(folded if folded.exists() else folded.parent, os.W_OK):
-        raise BadInput(
-            f"Cannot write {printable(str(folded))}", "Check that its folder exists and is writable"
-        )

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.phrases import describe_limit, describe_trend
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
 from memwatchdog.model.verdict import MACHINE_MEMORY, Verdict
+from memwatchdog.report.blame import keepers
 from memwatchdog.report.story import Story
 
 _WITHOUT_A_RATE = {
@@ -20,8 +22,7 @@ def headline(story: Story) -> list[str]:
     growth = story.growth
     if growth and growth.region and story.trend.signal is Signal.MEMORY and story.is_rising:
         clauses.append(f"{growth.share(growth.regions[growth.region]):.0%} {growth.region.value}")
-    if story.blamed:
-        clauses.append(", ".join(filter(None, (story.blamed[0].library, story.blamed[0].function))))
+    clauses += _blamed(story)
     if ending := story.ending:
         how = "killed by the OOM killer" if ending.oom_killed else "the process ended"
         clauses.append(f"{how} at {story.moment(ending.at)}")
@@ -35,6 +36,19 @@ def headline(story: Story) -> list[str]:
         soon = format_duration(forecast.seconds)
         clauses.append(f"reaches {limit} in {soon}" if forecast.seconds >= 1 else f"at {limit}")
     return clauses
+
+
+def _blamed(story: Story) -> list[str]:
+    """Return such as "libz.so.1, deflateInit_" or "Tensor objects in app.losses", and the line."""
+    clauses, first = [], next(iter(keepers(story.blame)), None) if story.blame else None
+    if isinstance(first, ObjectGrowth):
+        names = (first.type and f"{first.type} objects", first.holder and f"in {first.holder}")
+        clauses.append(" ".join(filter(None, names)))
+    elif story.blamed:
+        clauses.append(", ".join(filter(None, (story.blamed[0].library, story.blamed[0].function))))
+    if story.blame and story.blame.source:
+        clauses.append(story.blame.source.describe())
+    return list(filter(None, clauses))
 
 
 def _trend(story: Story) -> str:

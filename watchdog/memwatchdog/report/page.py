@@ -11,6 +11,14 @@ from memwatchdog.model.sample import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_rate, format_size
 from memwatchdog.model.verdict import Verdict
+from memwatchdog.report.blame import (
+    describe_calls,
+    describe_culprit,
+    describe_method,
+    keepers,
+    source_line,
+)
+from memwatchdog.report.flame import flame_graph
 from memwatchdog.report.headline import headline
 from memwatchdog.report.story import Happening, Story
 from memwatchdog.report.svg import Chart, chart, describe_change
@@ -39,8 +47,9 @@ def render_page(stories: Sequence[Story], left_out: int = 0) -> bytes:
     )
     templates.filters.update(size=format_size, rate=format_rate, duration=format_duration)
     templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
-    helpers = (headline, chart, other_charts, bars, timeline, objects, span)
-    templates.globals.update({helper.__name__: helper for helper in helpers})
+    helpers = (headline, chart, other_charts, bars, timeline, objects, span, flame_graph)
+    words = (keepers, source_line, describe_calls, describe_culprit, describe_method)
+    templates.globals.update({helper.__name__: helper for helper in (*helpers, *words)})
     page = templates.get_template("page.html").render(
         stories=shown,
         left_out=left_out + len(stories) - len(shown),

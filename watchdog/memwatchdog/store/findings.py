@@ -12,6 +12,7 @@ from memwatchdog.model.blame import Blame
 from memwatchdog.model.census import Census
 from memwatchdog.model.units import MIB
 from memwatchdog.store.files import writing
+from memwatchdog.store.pprof import encode_profile
 
 MAX_BYTES = 16 * MIB
 
@@ -21,13 +22,14 @@ def census_path(folder: Path, pid: int) -> Path:
 
 
 def write_blame(path: Path, blame: Blame) -> tuple[Path, ...]:
-    """Write the JSON and, beside it, any stacks in the folded form that flame graphs take."""
-    files = {path: json.dumps(blame.to_json(), indent=1) + "\n"}
+    """Write the JSON and, beside it, any stacks as flame graphs and pprof take them."""
+    files = {path: json.dumps(blame.to_json(), indent=1).encode() + b"\n"}
     if folded := blame.folded():
-        files[path.with_suffix(".folded")] = folded
-    for name, text in files.items():
+        files[path.with_suffix(".folded")] = folded.encode()
+        files[path.with_suffix(".pb.gz")] = encode_profile(blame)
+    for name, content in files.items():
         with writing(name) as file:
-            file.write(text.encode(errors="backslashreplace"))
+            file.write(content)
     return tuple(files)
 
 
