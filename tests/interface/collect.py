@@ -80,7 +80,7 @@ def _members(kind):
     for name, member in vars(kind).items():
         if not name.startswith("_") and name not in inherited and not isinstance(member, kind):
             yield f".{name}"
-            if name not in fields and inspect.isroutine(getattr(kind, name)):
+            if name not in fields and callable(getattr(kind, name)):
                 yield from (f".{name}{one}" for one in _parameters(getattr(kind, name)))
 
 

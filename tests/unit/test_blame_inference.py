@@ -43,8 +43,10 @@ def test_every_recording_is_replayed():
 def test_a_recording_replays_to_the_right_answer_and_no_part_of_it_to_a_wrong_one(case):
     recorded = load(case)
     assert grade(case, replay(recorded).to_json()) == "right"
-    for tenths in range(1, 10):
-        assert grade(case, replay(recorded[: len(recorded) * tenths // 10]).to_json()) != "wrong"
+    search = [event for event in recorded if isinstance(event, events.Scanned)][-1:]
+    for tenths in range(1, 10):  # A run that is cut short still ends with a search for pointers.
+        part = recorded[: len(recorded) * tenths // 10] + search
+        assert grade(case, replay(part).to_json()) != "wrong"
 
 
 @pytest.mark.parametrize("case", ["busy-1-in-2000", "busy-error-path"])

@@ -64,6 +64,8 @@ def test_growth_that_keeps_its_pace_in_every_life_is_a_leak(workers, life_s, see
     assert RULES.min_duration_s <= first < max(RULES.min_duration_s + 1.2 * life_s, 3.4 * life_s)
     assert all(leak for end, leak in verdicts if end >= first)
     assert verdicts[-1][1].trend.slope == pytest.approx(20 * MIB / life_s, rel=0.2)
+    _, halfway = next(pair for pair in verdicts[len(verdicts) * 2 // 3 :] if pair[1])
+    assert halfway.side_by_side == pytest.approx(workers, rel=0.3)
 
 
 @pytest.mark.parametrize(

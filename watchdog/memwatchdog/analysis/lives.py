@@ -47,6 +47,8 @@ class LifeSummary(NamedTuple):
     middle_pace: float
     """Bytes a second in the middle third. The first third is left to the warm-up."""
     last_pace: float
+    siblings: int = 0
+    """Further lives that ended at about the same time, for which this one stands."""
 
     @property
     def seconds(self) -> float:
@@ -114,6 +116,8 @@ class Recycling(NamedTuple):
     trend: Trend
     """Of one life."""
     longest_life_s: float
+    side_by_side: int = 1
+    """How many such lives usually run at once."""
 
 
 class Lives:
@@ -127,6 +131,7 @@ class Lives:
     def add(self, program: str, life: LifeSummary) -> None:
         lives = self._by_program.get(program, [])
         if lives and life.end - lives[-1].end < life.seconds / _LIVES_A_GENERATION:
+            lives[-1] = lives[-1]._replace(siblings=lives[-1].siblings + 1)
             return
         self._by_program.pop(program, None)
         self._by_program[program] = lives = _recent([*lives, life])
@@ -148,7 +153,8 @@ class Lives:
             lasted = lives[-1].end - (trend.onset or 0.0) >= rules.min_duration_s
             large = (trend.growth or 0) >= rules.min_growth_bytes
             if lasted and large and now < _expiry(lives, rules):
-                return Recycling(program, trend, max(life.seconds for life in lives))
+                longest_s = max(life.seconds for life in lives)
+                return Recycling(program, trend, longest_s, _side_by_side(lives))
         return None
 
 
@@ -156,6 +162,12 @@ def _recent(lives: list[LifeSummary]) -> list[LifeSummary]:
     since = lives[-1].end - _RECENT_GENERATIONS * median(life.seconds for life in lives)
     older, newest = lives[:-_RECENT_GENERATIONS], lives[-_RECENT_GENERATIONS:]
     return [life for life in older if life.end >= since] + newest
+
+
+def _side_by_side(lives: list[LifeSummary]) -> int:
+    """By Little's law: how often a life ends, times how long one lasts."""
+    lived_s = sum(life.seconds * (1 + life.siblings) for life in lives[1:])
+    return max(round(lived_s / (lives[-1].end - lives[0].end or 1)), 1)
 
 
 def _expiry(lives: list[LifeSummary], rules: DetectRules) -> float:

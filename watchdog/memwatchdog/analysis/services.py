@@ -32,7 +32,7 @@ def judge_service(
     slope = _slope(members, rising, whole)
     if recycling:
         workers = [member for member in members if _is_recycled(member, recycling)]
-        slope = (recycling.trend.slope or 0) * max(len(workers), 1)
+        slope = (recycling.trend.slope or 0) * max(len(workers), recycling.side_by_side)
         candidates.append((recycling.trend, None, next(reversed(workers), None)))
     if not candidates:
         return ServiceStatus(name, pids, memory_bytes, _at_rest(members, whole), slope)

@@ -4,6 +4,7 @@ Each row has a module of the same name in `probe/signals/`, which reads its valu
 """
 
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from memwatchdog.model.units import HOUR, format_count, format_size
@@ -66,7 +67,10 @@ class Signal(str, Enum):
         _, self.column, self.label, self.least_growth, self.metric_help, self.in_smaps = _Row._make(
             row
         )
-        self.in_bytes = self.column.endswith("_bytes")
+
+    @cached_property
+    def in_bytes(self) -> bool:
+        return self.column.endswith("_bytes")
 
     def least_amount(self, min_growth_bytes: int) -> int:
         """Return the least growth that counts as a leak, in this signal's unit."""
