@@ -20,7 +20,7 @@ from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import ProbeSet
-from memwatchdog.evidence.trace.recorder import Recorder
+from memwatchdog.evidence.trace.recorder import FrameHook, Recorder
 from memwatchdog.evidence.trace.session import Session
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.evidence.trace.tracer import TooBusy, Tracer
@@ -38,11 +38,11 @@ class AllocationTracer(NativeTracer):
     def __init__(self, inquiry: Inquiry, tap: Callable[[Event], None] | None = None) -> None:
         self._inquiry, self._tap = inquiry, tap
 
-    def trace(self, duration_s: float) -> Blame:
+    def trace(self, duration_s: float, hook: FrameHook | None = None) -> Blame:
         access = available_method(self._inquiry.key.pid, best=self._inquiry.best)
         run = _Run(self._inquiry, duration_s, self._tap)
         is_census = access.method is Method.CENSUS
-        found = run.by_census(access.better) if is_census else run.trace(access)
+        found = run.by_census(access.better) if is_census else run.trace(access, hook)
         return replace(found, notes=(*found.notes, *filter(None, [run.meter.trouble])))
 
 
@@ -79,14 +79,14 @@ class _Run:
         if not self.procfs.stat(self.key.pid).runs_same_program(self._program):
             raise ProcessGone(self.key.pid)
 
-    def trace(self, access: Access) -> Blame:
+    def trace(self, access: Access, hook: FrameHook | None) -> Blame:
         machine = this_machine()
         assert machine
         code, budget = Code(self.modules, machine), Budget(access.hit_seconds, time.monotonic())
         if not (apis := find_apis(code, self.meter.heap.module if self.meter.heap else None)):
             return self.by_census(conclusions.NO_ALLOCATOR)
         self._require_same_program()
-        threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit)
+        threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit, hook)
         with closing(ProbeSet(self.procfs, self.key.pid, machine, access, budget)) as probes:
             parts = (probes, budget, threads, recorder, self.meter, apis, self.profile)
             session = Session(*parts, self.emit, self.check)

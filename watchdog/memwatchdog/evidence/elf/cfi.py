@@ -21,6 +21,7 @@ _MAX_CACHED_ROWS = 200_000
 _INDEX_HEADER = b"\x01\x1b\x03\x3b"
 _POINTER_FORMATS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
 _PC_RELATIVE = 0x10
+_GENERAL_REGISTERS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class Rule:
     frame_offset: int | None = None
     """From the CFA. None while the frame pointer is still the caller's."""
     outermost: bool = False
+    saved: tuple[tuple[int, int], ...] = ()
+    """Each register that the function has put on the stack, with its offset from the CFA."""
 
 
 class Function(NamedTuple):
@@ -73,7 +76,7 @@ class _Reader:
 
 
 class _Program:
-    """Runs call frame instructions, keeping track of the three registers that unwinding needs."""
+    """Runs call frame instructions, keeping track of where the caller's registers are."""
 
     def __init__(self, cie: _Reader, frame_register: int) -> None:
         cie.at = 5
@@ -134,22 +137,27 @@ class _Program:
             self.rule = replace(self.rule, cfa_offset=code.leb(signed=True) * self.data_factor)
 
     def _place_register(self, op: int, code: _Reader) -> None:
-        field = self.fields.get(op & 63 if op >> 6 else code.leb())
-        offset = None
+        register = op & 63 if op >> 6 else code.leb()
+        field, offset = self.fields.get(register), None
         if op >> 6 == 2 or op in (0x05, 0x11):
             offset = code.leb(signed=op == 0x11) * self.data_factor
         elif op >> 6 == 3 or op == 0x06:
-            offset = getattr(self.initial, field) if field else None
+            offset = dict(self.initial.saved).get(register)
         elif op in (0x09, 0x14, 0x15, 0x2F):
             code.leb()
         elif op in (0x10, 0x16):
             code.skip_block()
         elif op not in (0x07, 0x08):
             raise ValueError(f"unknown call frame instruction {op:#x}")
+        saved = tuple(each for each in self.rule.saved if each[0] != register)
+        if offset is not None and register < _GENERAL_REGISTERS:
+            saved += ((register, offset),)
         if field == "return_offset":
-            self.rule = replace(self.rule, return_offset=offset, outermost=op == 0x07)
+            self.rule = replace(self.rule, saved=saved, return_offset=offset, outermost=op == 0x07)
         elif field:
-            self.rule = replace(self.rule, frame_offset=offset)
+            self.rule = replace(self.rule, saved=saved, frame_offset=offset)
+        else:
+            self.rule = replace(self.rule, saved=saved)
 
 
 class UnwindTable:

@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 from memwatchdog.evidence.elf import aarch64, x86_64
 from memwatchdog.evidence.elf.cfi import Function, Rule, UnwindTable
@@ -20,6 +21,9 @@ _MAX_CACHED = 100_000
 _WRAPPER_BYTES = 256
 _MAX_WRAPPERS = 4000
 _FORWARDER_BYTES = 32
+
+Rewritten = tuple[tuple[Frame, ...] | None, ...]
+"""For each return address of a stack, the frames to show in its place. None keeps its own."""
 
 
 def this_machine() -> Machine | None:
@@ -77,7 +81,7 @@ class Code:
         base, words = sp, len(stack)
         found = [address := link & mask]
         while len(found) < MAX_FRAMES:
-            rule = rules.get(address) or self._rule(address)
+            rule = rules.get(address) or self.rule(address)
             if rule.cfa_register == sp_register:
                 cfa = sp + rule.cfa_offset
             elif rule.cfa_register == fp_register:
@@ -98,8 +102,10 @@ class Code:
             sp = cfa
         return tuple(found)
 
-    def _rule(self, return_address: int) -> Rule:
+    def rule(self, return_address: int) -> Rule:
         """Without an unwind table there is still the code itself, or else frame pointers."""
+        if known := self._rules.get(return_address):
+            return known
         if len(self._rules) > _MAX_CACHED:
             self._rules.clear()
         table = self._table(return_address - 1)
@@ -179,15 +185,19 @@ class Code:
                 return function.start, function.end
         return start, end
 
-    def frames(self, return_addresses: Sequence[int]) -> list[Frame]:
+    def frames(self, return_addresses: Sequence[int], rewritten: Rewritten = ()) -> list[Frame]:
         """Name a stack, putting back the exported functions that tail calls took off it."""
         if len(self._frames) > _MAX_CACHED:
             self._frames.clear()
         named: list[Frame] = []
-        for pair in zip(return_addresses, (None, *return_addresses), strict=False):
+        pairs = zip(return_addresses, (None, *return_addresses), strict=False)
+        for pair, instead in zip(pairs, chain(rewritten, repeat(None)), strict=False):
             if pair not in self._frames:
                 self._frames[pair] = (*self._elided(*pair), self._frame(pair[0], pair[0] - 1))
-            named += self._frames[pair]
+            own = self._frames[pair]
+            if instead is not None:
+                own = (*(frame for frame in own if frame.library != own[-1].library), *instead)
+            named += own
         return named
 
     def callee(self, return_address: int) -> int | None:

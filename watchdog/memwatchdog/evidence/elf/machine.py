@@ -40,6 +40,8 @@ class Machine(NamedTuple):
     breakpoint_bytes: int
     sampled_registers: tuple[int, int, int, int, int, int, int]
     """perf's numbers for the result, three arguments, and the frame, stack and link registers."""
+    preserved_registers: dict[int, int]
+    """perf's number for each register that a call leaves as it was, by DWARF's number."""
     has_link_register: bool
     dwarf_stack_register: int
     dwarf_frame_register: int
@@ -53,3 +55,8 @@ class Machine(NamedTuple):
     """Where a PLT stub leads; None for other code."""
     rule_from_code: Callable[[Memory, int], Rule | None]
     """Given a return address, how to find the caller, for code without an unwind table."""
+
+    @property
+    def all_sampled_registers(self) -> list[int]:
+        """perf's numbers, in the order that a sample has them."""
+        return sorted({*self.sampled_registers, *self.preserved_registers.values()})

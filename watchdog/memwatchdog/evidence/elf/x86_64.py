@@ -105,6 +105,7 @@ MACHINE = Machine(
     perf_event_open=298,
     breakpoint_bytes=8,
     sampled_registers=(0, 5, 4, 3, 6, 7, 7),  # ax, di, si, dx, bp, sp, and sp for no link register
+    preserved_registers={3: 1, 6: 6, 12: 20, 13: 21, 14: 22, 15: 23},  # bx, bp, r12 to r15
     has_link_register=False,
     dwarf_stack_register=_STACK_REGISTER,
     dwarf_frame_register=_FRAME_REGISTER,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.job import Progress
+from memwatchdog.evidence.trace.recorder import FrameHook
 from memwatchdog.model.blame import Blame, Hints, Method
 from memwatchdog.model.objects import RuntimeVersion
 from memwatchdog.model.process import ProcessKey
@@ -28,8 +29,8 @@ class Inquiry:
 
 class NativeTracer(ABC):
     @abstractmethod
-    def trace(self, duration_s: float) -> Blame:
-        """Follow malloc and its like for at most so long."""
+    def trace(self, duration_s: float, hook: FrameHook | None = None) -> Blame:
+        """Follow malloc and its like for at most so long. The hook rewrites each stack."""
 
 
 class Runtime(ABC):

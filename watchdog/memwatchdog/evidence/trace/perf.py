@@ -50,7 +50,7 @@ class Perf:
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.registers = sorted(set(machine.sampled_registers))
+        self.registers = machine.all_sampled_registers
 
     def sample_bytes(self, stack_bytes: int) -> int:
         return 64 + 8 * len(self.registers) + stack_bytes

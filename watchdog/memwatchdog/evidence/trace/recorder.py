@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 
-from memwatchdog.evidence.elf.code import Code
+from memwatchdog.evidence.elf.code import Code, Rewritten
 from memwatchdog.evidence.trace import events
 from memwatchdog.evidence.trace.apis import Api, Probe
 from memwatchdog.evidence.trace.events import CallSite, Event
@@ -21,10 +22,19 @@ _MAX_BLOCK_BYTES = 2**46
 _MIN_STACK_BYTES, _MAX_STACK_BYTES = 4 * KIB, 32 * KIB
 _MAPPING_CALL = re.compile("mmap|mremap")
 
+FrameHook = Callable[[Code, Hit, tuple[int, ...]], Rewritten]
+"""Lets a runtime name its own frames, given a sample and its return addresses, innermost first.
+
+It is called for every sample, so it must be quick. Samples that it tells apart are different sites,
+and the blame goes to the first frame that it leaves.
+"""
+
 
 class Recorder:
-    def __init__(self, code: Code, emit: Callable[[Event], None]) -> None:
-        self.code, self._emit = code, emit
+    def __init__(
+        self, code: Code, emit: Callable[[Event], None], hook: FrameHook | None = None
+    ) -> None:
+        self.code, self._emit, self._hook = code, emit, hook
         self.useful: Counter[Probe] = Counter()
         """Hits that showed an allocation."""
         self._numbers: dict[CallSite, int] = {}
@@ -118,24 +128,29 @@ class Recorder:
         stack = self.code.unwind(hit.stack, hit.sp, hit.fp, hit.caller)
         if len(self._sites) > _MAX_CACHED:
             self._forget_addresses()
-        if (key := hash((id(api), stack))) not in self._sites:
+        rewritten = self._hook(self.code, hit, stack) if self._hook else ()
+        if (key := hash((id(api), stack, rewritten))) not in self._sites:
             if not self.code.modules.at(hit.caller):
                 self.refresh()
-            self._sites[key] = self._number(api, stack, hit.probe)
+            self._sites[key] = self._number(api, stack, rewritten, hit.probe)
         return self._sites[key]
 
-    def _number(self, api: Api, stack: tuple[int, ...], probe: Probe) -> int | None:
-        call = self._describe(api, stack, probe)
+    def _number(
+        self, api: Api, stack: tuple[int, ...], rewritten: Rewritten, probe: Probe
+    ) -> int | None:
+        call = self._describe(api, stack, rewritten, probe)
         if call and call not in self._numbers and len(self._numbers) > _MAX_SITES * 3 // 4:
-            call = self._describe(api, stack[:_SHORT_STACK], probe)
+            call = self._describe(api, stack[:_SHORT_STACK], rewritten[:_SHORT_STACK], probe)
         if call and call not in self._numbers and len(self._numbers) < _MAX_SITES:
             self._numbers[call] = len(self._numbers)
             self._emit(events.SiteFound(self._numbers[call], call))
         return self._numbers.get(call) if call else None
 
-    def _describe(self, api: Api, stack: tuple[int, ...], probe: Probe) -> CallSite | None:
+    def _describe(
+        self, api: Api, stack: tuple[int, ...], rewritten: Rewritten, probe: Probe
+    ) -> CallSite | None:
         """Return None where only the runtime is on the stack, or an allocator maps for itself."""
-        frames, inside = self.code.frames(stack), api.allocator.module
+        frames, inside = self.code.frames(stack, rewritten), api.allocator.module
         owner = owner_index(frames)
         if owner is None or (api.is_mapping and _serves_allocator(frames[:owner])):
             return None
@@ -147,8 +162,7 @@ class Recorder:
             and is_runtime(inside.name, None)
             and inside.start <= stack[0] < inside.end
         ):
-            stack = stack[1:]
-        functions = (self.code.function(address - 1) for address in stack)
+            stack, rewritten = stack[1:], rewritten[1:]
         return CallSite(
             api.name,
             blamed.library or GENERATED_CODE,
@@ -156,10 +170,18 @@ class Recorder:
             entry_function(frames[owner:], self.code.modules.program_name),
             (frames[owner - 1].function if owner else None) or probe.function,
             stack[0],
-            hash(tuple(f.start if f else at for f, at in zip(functions, stack, strict=True))),
+            hash(tuple(self._outline(stack, rewritten))),
             api.is_mapping,
             api.is_counted,
         )
+
+    def _outline(self, stack: tuple[int, ...], rewritten: Rewritten) -> Iterator[int | Frame]:
+        for address, instead in zip_longest(stack, rewritten):
+            if instead is not None:
+                yield from instead
+            else:
+                function = self.code.function(address - 1)
+                yield function.start if function else address
 
 
 def _size(hit: Hit) -> int:

@@ -20,10 +20,13 @@ class Hit(NamedTuple):
     arguments: tuple[int, int, int]
     fp: int
     sp: int
-    """As the caller has it."""
+    """As the caller has it. At a watchpoint, which may be anywhere in a function, as it is."""
     caller: int
+    """At a watchpoint, only the link register."""
     stack: Sequence[int]
     """The words from `sp` upward."""
+    registers: Sequence[int] = ()
+    """All that were sampled, in the order of perf's numbers."""
 
 
 class CodeMapped(NamedTuple):
@@ -43,13 +46,12 @@ class HitReader:
         end = start + words[-1] // 8
         if probe.role is Role.SITE:
             caller = words[1]
-        elif not self._machine.has_link_register:
+        elif probe.role is not Role.WATCH and not self._machine.has_link_register:
             caller, start, sp = words[start] if end > start else 0, start + 1, sp + 8
         caller &= self._machine.code_mask
         moment, thread, arguments = words[3] / 1e9, words[2] >> 32, (first, second, third)
-        return Hit(
-            moment, thread, probe, words[1], result, arguments, fp, sp, caller, words[start:end]
-        )
+        sampled = words[start:end], words[_REGISTERS_AT : self._stack_at - 1]
+        return Hit(moment, thread, probe, words[1], result, arguments, fp, sp, caller, *sampled)
 
 
 def read_code_mapped(words: memoryview) -> CodeMapped:
