@@ -70,3 +70,9 @@ def wait_for(condition, timeout=60, what=None):
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
         time.sleep(0.1)
     return result
+
+
+def jetpack_tool(path):
+    """Return one of the old tools that .ci/jetpack-tools installed."""
+    found = ROOT / "build/jetpack" / path
+    return found if found.exists() else unavailable(f"{found} is missing; `make test` installs it")

@@ -40,7 +40,7 @@ def take(job: Job) -> Evidence:
             for heap in heaps:
                 gdb.ask(f"dump-range heap {heap.start:#x} {heap.end:#x}", follow)
             job.progress("Paused: backtraces", None)
-            backtraces, libraries = gdb.ask("dump-backtraces"), gdb.ask("dump-libraries")
+            backtraces, libraries = gdb.backtraces(), gdb.ask("dump-libraries")
         if (workspace / "heap").stat().st_size != size:
             raise CannotDo("gdb's heap dump is incomplete", "Check that the disk has room")
         root = job.procfs.path(job.thread, "root")

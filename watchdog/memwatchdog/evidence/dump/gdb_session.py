@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import select
 import subprocess
@@ -31,6 +32,10 @@ MAX_ANSWER_BYTES = 16 * MIB
 _POLL_S = 0.02
 _PAGE_TABLE_ENTRY_BYTES = 8
 _READ_BYTES = 65536
+_THREAD_ROW = re.compile(r"^[* ] ([\d.]+) ", re.MULTILINE)
+_FROM_GDB_9 = ("-iex", "set may-call-functions off")
+"""Given as an option, whose failure an older gdb survives. No call can be made there either,
+since a call needs a breakpoint and registers written."""
 
 
 def check(job: Job) -> Permission:
@@ -74,6 +79,14 @@ class Gdb:
         if not answer.endswith("ok"):
             raise self._failure(answer)
         return answer.removesuffix("ok")
+
+    def backtraces(self) -> str:
+        """One thread at a time, since gdb 8.1 gives up at the first that it cannot unwind."""
+        said = ""
+        for thread in _THREAD_ROW.findall(self.ask("list-threads")):
+            if len(said) < MAX_ANSWER_BYTES:
+                said += self._exchange(f"dump-backtrace {thread}").removesuffix("ok")
+        return said
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -155,7 +168,7 @@ def running_gdb(job: Job, workspace: Path, *options: str) -> Iterator[Gdb]:
     """Yield a gdb that works in `workspace`. However the block ends, the process runs on."""
     procfs, state_dir = job.procfs, job.state_dir or job.folder
     command = [
-        *(find_gdb(), "-nx", "-q", "-iex", "set auto-load off", *options),
+        *(find_gdb(), "-nx", "-q", "-iex", "set auto-load off", *_FROM_GDB_9, *options),
         *("-iex", f"set sysroot {procfs.path(job.thread, 'root')}", "-ix", str(SCRIPT)),
         *("-se", procfs.path(job.thread, "exe")),
     ]

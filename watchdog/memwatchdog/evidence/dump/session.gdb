@@ -1,10 +1,10 @@
 # Loaded before gdb attaches. Everything that memwatchdog asks of gdb is defined here.
-# An error ends a command early, so each says "ok" last.
+# An error ends a command early, so each says "ok" last. It would also end the loading of this
+# file, so all of it must be known to gdb 8.1.
 
 # Run nothing that the target chose, and change nothing in it.
 set auto-load off
 set libthread-db-search-path /nonexistent
-set may-call-functions off
 set may-insert-breakpoints off
 set may-write-registers off
 
@@ -48,8 +48,14 @@ define dump-range
   echo ok
 end
 
-define dump-backtraces
-  thread apply all -ascending -c backtrace
+define list-threads
+  info threads
+  echo ok
+end
+
+# dump-backtrace THREAD
+define dump-backtrace
+  thread apply $arg0 backtrace
   echo ok
 end
 
