@@ -1,10 +1,14 @@
 """The webhook and the on_alert command."""
 
+import base64
 import json
 import socket
 import sys
 from pathlib import Path
 
+import pytest
+
+from memwatchdog.export import webhook
 from tests.support.daemon import QUICK, target
 from tests.support.receiver import Receiver
 
@@ -66,3 +70,15 @@ sys.exit("no such unit")
     assert seen["arguments"] == ["$(id); *"]
     assert seen["alert"]["pid"] == app.pid
     assert watchdog.metric("notifications_total", action="on_alert", result="failed") == 1
+
+
+@pytest.mark.parametrize(
+    ("login", "meant"),
+    [("ops:hunter2", "ops:hunter2"), ("a%40b:p%3A%E2%82%AC", "a@b:p:€"), ("token", "token:")],
+)
+def test_a_login_in_the_url_is_sent_as_basic_authentication(login, meant):
+    with Receiver() as receiver:
+        assert webhook.post(receiver.url.replace("//", f"//{login}@"), {}, {}) is None
+
+    scheme, credentials = receiver.last_headers["Authorization"].split()
+    assert (scheme, base64.b64decode(credentials).decode()) == ("Basic", meant)

@@ -8,7 +8,14 @@ import pytest
 
 from tests.support.dumps import subject_program
 from tests.support.specimens import build
-from tests.support.tools import MEMWATCHDOG, memwatchdog, memwatchdog_json, need, unavailable
+from tests.support.tools import (
+    MEMWATCHDOG,
+    memwatchdog,
+    memwatchdog_json,
+    need,
+    need_root,
+    unavailable,
+)
 
 
 def results(document, section):
@@ -78,3 +85,14 @@ def test_it_outlives_a_seccomp_filter_that_kills_the_caller(tmp_path):
     assert "SystemCallFilter" in checks["core"]["remedy"]
     assert checks["gcore"]["result"] == "warning"
     assert checks["smaps"]["result"] == "ok"
+
+
+def test_a_seccomp_profile_that_ignores_perfmon_is_named():
+    need_root("holding CAP_PERFMON")
+    no_perf = build("blame/without_perf.c")
+
+    granted = doctor_under(no_perf)["blame"]
+    lacking = doctor_under(need("setpriv"), "--bounding-set=-perfmon", no_perf)["blame"]
+
+    assert "in spite of CAP_PERFMON" in str(granted)
+    assert "CAP_PERFMON does in a container" in str(lacking)

@@ -34,7 +34,8 @@ def post(
     deadline = _Deadline(deadline_s)
     try:
         parts = urllib3.util.parse_url(url)
-        login = urllib3.make_headers(basic_auth=parts.auth and unquote(parts.auth))
+        user, _, password = unquote(parts.auth or "", "latin-1").partition(":")  # Byte for byte.
+        login = urllib3.make_headers(basic_auth=parts.auth and f"{user}:{password}")
         sent = {"content-type": "application/json", **login, **headers}
         with urllib3.connection_from_url(url, retries=retry, timeout=_TIMEOUT_S) as pool:
             pool.ConnectionCls = deadline.enforced_on(pool.ConnectionCls)

@@ -22,6 +22,7 @@ _MIN_SLOTS = 3
 _MAX_UPROBE_THREADS = 32  # Removing one takes a tenth of a second a thread, and it traps meanwhile.
 _TRIAL_CALLS = 30
 _MIN_HIT_S = 4e-6
+_CAP_PERFMON, _SECCOMP_FILTER = 1 << 38, "2"
 
 
 class Access(NamedTuple):
@@ -128,8 +129,20 @@ def _why_denied(procfs: ProcFS, error: OSError) -> str:
             f"kernel.perf_event_paranoid is {paranoid}. To trace allocations, run "
             "`sysctl kernel.perf_event_paranoid=2` or grant CAP_SYS_ADMIN."
         )
+    if _has_perfmon_under_seccomp(procfs):
+        return (
+            f"The seccomp profile refuses perf_event_open ({error.strerror}) in spite of "
+            "CAP_PERFMON, as older ones of Podman and CRI-O do. To trace allocations, "
+            "use a profile that allows the call, or add CAP_SYS_ADMIN."
+        )
     return (
         f"perf_event_open was refused ({error.strerror}). To trace allocations, allow that call "
         "in the seccomp profile (CAP_PERFMON does in a container), and run as the process's user "
         "or with CAP_SYS_PTRACE."
     )
+
+
+def _has_perfmon_under_seccomp(procfs: ProcFS) -> bool:
+    status = procfs.status(os.getpid())
+    has_perfmon = bool(int(status.get("CapEff", "0"), 16) & _CAP_PERFMON)
+    return has_perfmon and status.get("Seccomp") == _SECCOMP_FILTER
