@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatchdog.analysis.forecast import room
-from memwatchdog.model.rules import Matcher, Target
+from memwatchdog.config import Settings
+from memwatchdog.model.process import Fate
+from memwatchdog.model.rules import DetectRules, Matcher, Target
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import GIB, MIB
+from memwatchdog.probe import denial
 from memwatchdog.probe.bss import parse_bss_bytes
 from memwatchdog.probe.budget import CpuBudget
 from memwatchdog.probe.cgroups import parse_membership, parse_mounts
@@ -19,9 +22,12 @@ from memwatchdog.probe.counters import parse_status
 from memwatchdog.probe.gpu import GpuReader, parse_nvmap
 from memwatchdog.probe.inspection import Host, Inspection
 from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.machine import read_paging
 from memwatchdog.probe.matching import examine, read_pidfile
 from memwatchdog.probe.polling import poll
 from memwatchdog.probe.procfs import ProcFS, parse_stat
+from memwatchdog.watcher.oom import OomKills
+from memwatchdog.watcher.process import WatchedProcess
 
 STAT_FIELDS = Path("/proc/self/stat").read_bytes().rpartition(b") ")[2]
 NVMAP = "CLIENT                        PROCESS      PID        SIZE\n{}total {:>40}K\n"
@@ -122,6 +128,56 @@ def test_without_a_cgroup_limit_it_is_the_machines(machine):
     assert {limit.signal: limit.capacity for limit in found.limits}[Signal.MAPPINGS] == 65530
 
 
+def test_zram_is_room_for_a_cgroup_but_not_for_the_machine(machine):
+    own = "cg/app.slice/app.service"
+    procfs = machine(
+        {
+            "proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\n"
+            "SwapFree: 4194304 kB\n",
+            "proc/swaps": "Filename\tType\tSize\tUsed\tPriority\n"
+            "/dev/zram0   partition\t2097152\t524288\t5\n"
+            "/zram1       partition\t2097152\t524288\t5\n"
+            "/mnt/zram2   file\t\t1048576\t0\t-2\n",
+            f"{own}/memory.max": GIB,
+            f"{own}/memory.current": 100 * MIB,
+        }
+    )
+
+    rooms = [room(one) for one in polled(procfs).limits if one.signal is Signal.MEMORY]
+
+    assert rooms == [GIB + 4 * GIB, 4 * GIB + GIB + 100 * MIB]
+
+
+@pytest.mark.parametrize(("vmstat", "fate"), [("", Fate.UNKNOWN), ("oom_kill 0\n", Fate.EXITED)])
+def test_where_the_kernel_counts_no_oom_kills_an_ending_is_unknown(machine, vmstat, fate):
+    procfs = machine({"proc/vmstat": f"pswpin 0\n{vmstat}", "proc/42/cmdline": "app"})
+    process = WatchedProcess(
+        procfs, Target("t", Matcher()), "t", examine(procfs, 42, []), DetectRules()
+    )
+
+    kills = OomKills(procfs.root, read_paging(procfs.root)[1])
+
+    assert kills.fates([process]) == {process: fate}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "profiles", "remedy"),
+    [
+        ((1000, 0), (0, 0), ("unconfined", "unconfined"), "as the process's user and group"),
+        ((0, 0), (0, 0xA80425FB), ("cri (enforce)", "cri (enforce)"), "without capabilities$"),
+        ((0, 1 << 19), (0, 1), ("cri (enforce)", "unconfined"), "^run .* AppArmor profile cri "),
+        ((5, 0), (0, 0), ("cri (enforce)", "unconfined"), "user and group.*, and .* AppArmor"),
+        ((0, 1 << 19), (0, 1), ("cri (complain)", "unconfined"), "the kernel's log"),
+    ],
+)
+def test_a_denial_gets_the_remedy_for_its_cause(machine, ours, theirs, profiles, remedy):
+    for who, (uid, held), profile in zip(("self", 42), (ours, theirs), profiles, strict=True):
+        status = f"Uid:\t{uid}\t{uid}\nCapPrm:\t{held:016x}\nCapEff:\t{held:016x}\n"
+        procfs = machine({f"proc/{who}/status": status, f"proc/{who}/attr/current": f"{profile}\n"})
+
+    assert re.search(remedy, denial.remedy(procfs.root, 42))
+
+
 def test_a_sidecar_reads_the_apps_limit_through_the_apps_root(machine):
     inside = "proc/42/root/sys/fs/cgroup/memory"
     procfs = machine(
@@ -173,6 +229,33 @@ def test_matchers(machine, matcher, matches):
     procfs = machine({"proc/42/cmdline": "\0".join(["app", "--port", "80", ""])})
 
     assert bool(examine(procfs, 42, [Target("t", matcher)]).targets) == matches
+
+
+@pytest.mark.parametrize(
+    ("keys", "name", "matches"),
+    [
+        ({"namespace": "shop"}, "shop", True),
+        ({"namespace": "shop", "pod": "web-*", "container": "app"}, "shop/web-*/app", True),
+        ({"container": "app", "comm": "other"}, "other", False),
+        ({"namespace": "shop", "pod": "web"}, "shop/web", False),
+        ({"container": "side*"}, "side*", False),
+    ],
+)
+def test_targets_match_by_namespace_pod_and_container(machine, tmp_path, keys, name, matches):
+    identity = "ab" * 32
+    procfs = machine(
+        {
+            "proc/42/cgroup": f"0::/kubepods.slice/cri-containerd-{identity}.scope\n",
+            f"logs/web-5d9c_shop_app-{identity}.log": "",
+        }
+    )
+    rules = Settings(targets=[keys]).watch_rules
+
+    found = examine(procfs, 42, rules.targets, ContainerNames(tmp_path / "logs"))
+
+    assert found.targets == ({name} if matches else set())
+    assert rules.container_logs_dir == Path("/var/log/containers")
+    assert not examine(procfs, 42, rules.targets, ContainerNames(tmp_path / "none")).targets
 
 
 def test_a_container_is_named_from_its_log_link(tmp_path):

@@ -7,18 +7,22 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from memwatchdog.capture.gpu_check import judge_sources
 from memwatchdog.capture.methods import capture, dry_run, load
 from memwatchdog.capture.selftest import TrialResult, attempt, attempt_apart, own_child
 from memwatchdog.config import Settings
 from memwatchdog.evidence.environment import l4t_release, system_name
 from memwatchdog.evidence.job import Job, Permission
 from memwatchdog.model.checks import Check
-from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.errors import CannotDo, NotPermitted
+from memwatchdog.model.phrases import HIDDEN_LIMIT_EFFECT, HIDDEN_LIMIT_REMEDY
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.rules import CaptureMethod, Target
 from memwatchdog.model.units import format_duration, format_size
-from memwatchdog.probe.cgroups import Cgroups, read_limit, read_oom_kills
+from memwatchdog.probe import denial
+from memwatchdog.probe.cgroups import Cgroups, is_denied, read_limit, read_oom_kills
 from memwatchdog.probe.gpu import GpuReader
+from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.matching import examine, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store.retention import free_bytes
@@ -28,8 +32,9 @@ _MAX_PROCESSES_A_TARGET = 3
 
 
 def diagnose(procfs: ProcFS, settings: Settings, process: ProcessKey | None) -> Iterator[Check]:
-    targets = settings.watched_targets
-    matches = {target.name: _matching(procfs, target) for target in targets}
+    targets, logs_dir = settings.watched_targets, settings.watch_rules.container_logs_dir
+    containers = ContainerNames(logs_dir) if logs_dir else None
+    matches = {target.name: _matching(procfs, target, containers) for target in targets}
     section = "This machine"
     yield _check(section, "system", _system())
     yield _check(section, "cgroups", _cgroups(procfs))
@@ -83,15 +88,7 @@ def _gpu(procfs: ProcFS, settings: Settings) -> TrialResult:
     if not settings.gpu:
         return TrialResult(True, "Turned off")
     with closing(GpuReader(procfs.root, 0)) as reader:
-        if devices := reader.devices():
-            return TrialResult(True, f"Reads {', '.join(device.name for device in devices)}")
-    if os.path.exists("/dev/nvmap"):
-        remedy = "Run as root, with debugfs mounted at /sys/kernel/debug"
-        return TrialResult(False, "This Jetson's nvmap table cannot be read", remedy)
-    if os.path.exists("/dev/nvidiactl"):
-        remedy = "Install memwatchdog[nvml], and check that `nvidia-smi` works"
-        return TrialResult(False, "There is an NVIDIA GPU, but NVML gives nothing", remedy)
-    return TrialResult(True, "No NVIDIA GPU found")
+        return judge_sources(reader.sources(), Path("/"))
 
 
 def _state_dir(settings: Settings) -> TrialResult:
@@ -116,7 +113,10 @@ def _trials(
 
 
 def _read_smaps(procfs: ProcFS, key: ProcessKey) -> TrialResult:
-    count = sum(1 for _ in procfs.smaps(key.pid))
+    try:
+        count = sum(1 for _ in procfs.smaps(key.pid))
+    except NotPermitted as error:
+        raise CannotDo(error.cause, _sentence(denial.remedy(procfs.root, key.pid))) from None
     if not count:
         raise CannotDo(f"Process {key.pid} has no memory", "Give another process")
     return TrialResult(True, f"Read {count:,} mappings")
@@ -153,20 +153,31 @@ def _process(
     """Nothing here stops the process or arms anything in it."""
     readable = attempt(partial(_read_smaps, procfs, key))
     yield _check(section, "smaps", readable, needed=True)
-    yield _check(section, "limit", _limit(procfs, key, target))
+    yield _check(section, "limit", _limit(procfs, settings, key, target))
     for method in target.capture if target else CaptureMethod:
         outcome = attempt_apart(partial(_foresee, procfs, settings, key, method))
         yield _check(section, method.value, outcome, bool(target))
 
 
-def _limit(procfs: ProcFS, key: ProcessKey, target: Target | None) -> TrialResult:
+def _limit(
+    procfs: ProcFS, settings: Settings, key: ProcessKey, target: Target | None
+) -> TrialResult:
     if target and target.limit_bytes:
         return TrialResult(True, f"{format_size(target.limit_bytes)}, from the settings")
     lineage = Cgroups(procfs.root).lineage(key.pid)
     if limits := [(one.capacity_bytes, c.name) for c in lineage if (one := read_limit(c))]:
         capacity, name = min(limits)
         return TrialResult(True, f"{format_size(capacity)}, from cgroup {name}")
+    if settings.fallback_limit:
+        return TrialResult(True, f"{format_size(settings.fallback_limit)}, from fallback_limit")
+    if any(map(is_denied, lineage)):
+        detail = f"Its cgroup may not be read, so {HIDDEN_LIMIT_EFFECT}"
+        return TrialResult(False, detail, _sentence(HIDDEN_LIMIT_REMEDY))
     return TrialResult(True, "The machine's memory")
+
+
+def _sentence(clause: str) -> str:
+    return clause[:1].upper() + clause[1:]
 
 
 def _foresee(
@@ -188,13 +199,15 @@ def _foresee(
     return TrialResult(True, detail, permission.warning and permission.warning.rstrip("."))
 
 
-def _matching(procfs: ProcFS, target: Target) -> list[ProcessKey]:
+def _matching(
+    procfs: ProcFS, target: Target, containers: ContainerNames | None
+) -> list[ProcessKey]:
     pidfile = target.matcher.pidfile
     only = (read_pidfile(pidfile) or 0) if pidfile else target.matcher.pid
     found = []
     for pid in procfs.pids() if only is None else [only]:
         with suppress(CannotDo):
-            if pid != os.getpid() and examine(procfs, pid, [target]).targets:
+            if pid != os.getpid() and examine(procfs, pid, [target], containers).targets:
                 found.append(procfs.key(pid))
     return found
 

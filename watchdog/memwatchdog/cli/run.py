@@ -23,7 +23,7 @@ def command(
     """Watch processes until stopped: alert on leaks, keep evidence, serve metrics.
 
     --pid and --name may be repeated, and replace the targets in the settings. With no targets it
-    watches the largest processes that it can read, and attaches to none. SIGHUP reloads.
+    watches the largest processes, and attaches to none. SIGHUP reloads.
 
     \b
     Example:

@@ -29,7 +29,10 @@ from memwatchdog.model.rules import (
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import DAY, HOUR, KIB, MIB, MINUTE
 
-MATCHERS = ("comm", "exe", "cmdline", "pid", "pidfile", "user", "systemd_unit", "cgroup")
+_PROCESS_MATCHERS = ("comm", "exe", "cmdline", "pid", "pidfile", "user", "systemd_unit", "cgroup")
+_POD_MATCHERS = ("namespace", "pod", "container")
+MATCHERS = (*_PROCESS_MATCHERS, *_POD_MATCHERS)
+_KUBELET_LOGS_DIR = Path("/var/log/containers")
 _DETECT, _CAPTURE, _WATCH = DetectRules(), CapturePolicy(), WatchRules()
 _Text = Annotated[str, Field(min_length=1, max_length=4096)]
 
@@ -84,6 +87,9 @@ class TargetTable(_Table):
     user: Uid | None = None
     systemd_unit: _Text | None = None
     cgroup: _Text | None = None
+    namespace: _Text | None = None
+    pod: _Text | None = None
+    container: _Text | None = None
     children: bool = False
     limit: Annotated[int, size(1)] | None = None
     capture: tuple[Annotated[CaptureMethod, AnyCase], ...] = ()
@@ -97,10 +103,12 @@ class TargetTable(_Table):
 
     @property
     def label(self) -> str:
-        given = next(value for key in MATCHERS if (value := getattr(self, key)) is not None)
+        values = (getattr(self, key) for key in _PROCESS_MATCHERS)
+        in_pods = "/".join(filter(None, (getattr(self, key) for key in _POD_MATCHERS)))
+        given = next((value for value in values if value is not None), in_pods)
         return printable(self.name or str(getattr(given, "pattern", given)))
 
-    def as_rule(self) -> Target:
+    def as_rule(self, fallback_limit_bytes: int | None = None) -> Target:
         matcher = Matcher(
             comm=self.comm,
             exe=self.exe,
@@ -110,9 +118,20 @@ class TargetTable(_Table):
             uid=self.user,
             systemd_unit=self.systemd_unit,
             cgroup=self.cgroup,
+            namespace=self.namespace,
+            pod=self.pod,
+            container=self.container,
         )
         methods = tuple(method for method in CaptureMethod if method in self.capture)
-        return Target(self.label, matcher, self.children, self.limit, methods, self.attach)
+        return Target(
+            self.label,
+            matcher,
+            self.children,
+            self.limit,
+            methods,
+            self.attach,
+            fallback_limit_bytes,
+        )
 
 
 class Settings(BaseSettings):
@@ -133,6 +152,7 @@ class Settings(BaseSettings):
     max_processes: Annotated[int, Field(gt=0, le=100_000)] = _WATCH.max_processes
     largest: Annotated[int, Field(gt=0)] = _WATCH.largest
     gpu: bool = _WATCH.gpu
+    fallback_limit: Annotated[int, size(1)] | None = None
     container_logs_dir: FullPath | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     detect: Detect = Field(default_factory=Detect)
@@ -168,20 +188,24 @@ class Settings(BaseSettings):
 
     @property
     def watched_targets(self) -> tuple[Target, ...]:
-        return tuple(target.as_rule() for target in self.targets)
+        return tuple(target.as_rule(self.fallback_limit) for target in self.targets)
 
     @property
     def watch_rules(self) -> WatchRules:
         unless_set = min(_WATCH.smaps_interval_s, self.detect.min_duration / 10)
+        targets = self.watched_targets
+        needs_pods = any(target.matcher.label_patterns for target in targets)
         return WatchRules(
-            targets=self.watched_targets,
+            targets=targets,
             detect=self.detect_rules,
             interval_s=self.interval,
             smaps_interval_s=max(self.smaps_interval or unless_set, self.interval),
             max_processes=self.max_processes,
             largest=self.largest,
             gpu=self.gpu,
-            container_logs_dir=self.container_logs_dir,
+            fallback_limit_bytes=self.fallback_limit,
+            container_logs_dir=self.container_logs_dir
+            or (_KUBELET_LOGS_DIR if needs_pods else None),
         )
 
     @property

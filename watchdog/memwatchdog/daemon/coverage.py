@@ -1,6 +1,9 @@
 """Says once when a target matches nothing, cannot be read, or matches too much."""
 
+from collections import defaultdict
+
 from memwatchdog.daemon.log import log
+from memwatchdog.model.phrases import HIDDEN_LIMIT_EFFECT, HIDDEN_LIMIT_REMEDY, describe_names
 from memwatchdog.watcher.loop import Watcher
 
 
@@ -15,6 +18,8 @@ class CoverageLog:
             self._said.add((problem, target))
             return (problem, target) not in said
 
+        unreadable: defaultdict[str, list[str]] = defaultdict(list)
+        without_limit = []
         for coverage in watcher.status.targets:
             target = coverage.target
             if not coverage.processes and not coverage.left_out and is_news("missing", target):
@@ -27,13 +32,10 @@ class CoverageLog:
                     + (", or run as its user or with CAP_SYS_PTRACE" if denied else "")
                     + "; it is picked up when it starts",
                 )
-            if coverage.unreadable and is_news("unreadable", target):
-                log.warning(
-                    "target cannot be read",
-                    target=target,
-                    effect="leaks are still detected, but without a region, and captures fail",
-                    remedy="run as the process's user, or with CAP_SYS_PTRACE",
-                )
+            if coverage.remedy and is_news("unreadable", target):
+                unreadable[coverage.remedy].append(target)
+            if coverage.limit_hidden and is_news("hidden limit", target):
+                without_limit.append(target)
             if coverage.left_out and is_news("capped", target):
                 log.warning(
                     "too many processes",
@@ -42,3 +44,17 @@ class CoverageLog:
                     left_out=coverage.left_out,
                     remedy="the largest are watched; raise max_processes or narrow the matchers",
                 )
+        for remedy, targets in unreadable.items():
+            log.warning(
+                "target cannot be read",
+                target=describe_names(targets),
+                effect="leaks are still detected, but without a region, and captures fail",
+                remedy=remedy,
+            )
+        if without_limit:
+            log.warning(
+                "limit cannot be read",
+                target=describe_names(without_limit),
+                effect=HIDDEN_LIMIT_EFFECT,
+                remedy=HIDDEN_LIMIT_REMEDY,
+            )

@@ -73,6 +73,8 @@ def process_document(status: ProcessStatus, clock_offset: float) -> Document:
         "retained_bytes": status.sample.judged_bytes,
         "gpu_bytes": status.values.get(Signal.GPU),
         "limit_bytes": status.limit.capacity if status.limit else None,
+        "unreadable": status.denial is not None,
+        "limit_hidden": status.limit_hidden,
         "samples": status.samples,
         "slope_bytes_per_second": memory.slope if memory else None,
         "growing_region": region.value if region else None,

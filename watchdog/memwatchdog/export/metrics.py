@@ -70,6 +70,7 @@ class TargetCollector(Collector):
         for name, text, values in (
             ("processes", "Processes watched; 0 if none match.", [t.processes for t in targets]),
             ("unreadable_processes", "Those with smaps denied.", [t.unreadable for t in targets]),
+            ("hidden_limits", "Those with their limit denied.", [t.limit_hidden for t in targets]),
             ("skipped_processes", "Matches past max_processes.", [t.left_out for t in targets]),
             ("leaking_lives", "Leaking lives in a row.", [lives.get(t.target, 0) for t in targets]),
         ):

@@ -1,9 +1,21 @@
 """Findings in words, the same in the log, the terminal and the webhook."""
 
+from collections.abc import Sequence
+
 from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.units import format_duration
 from memwatchdog.model.verdict import MACHINE_MEMORY, Forecast, Limit, RuleResult, Trend
+
+HIDDEN_LIMIT_EFFECT = "forecasts use the machine's memory, and may be far too late"
+HIDDEN_LIMIT_REMEDY = (
+    "set fallback_limit to the container's limit (the chart's sidecar.appContainer)"
+)
+
+
+def describe_names(names: Sequence[str], most: int = 5) -> str:
+    """Return "a, b" or "a, b, c, d, e and 7 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def describe_limit(limit: Limit) -> str:

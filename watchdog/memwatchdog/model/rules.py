@@ -69,6 +69,15 @@ class Matcher:
     uid: int | None = None
     systemd_unit: str | None = None
     cgroup: str | None = None
+    namespace: str | None = None
+    pod: str | None = None
+    container: str | None = None
+
+    @property
+    def label_patterns(self) -> dict[str, str]:
+        """What it asks of a container's names under Kubernetes."""
+        given = {"namespace": self.namespace, "pod": self.pod, "container": self.container}
+        return {label: pattern for label, pattern in given.items() if pattern is not None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +89,8 @@ class Target:
     capture: tuple[CaptureMethod, ...] = ()
     attach: bool = False
     """Whether blame may ask a JVM or Node through its own diagnostic channel."""
+    fallback_limit_bytes: int | None = None
+    """Stands in for `limit_bytes` where no cgroup's limit can be read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,5 +103,6 @@ class WatchRules:
     max_processes: int = 1000
     largest: int = 50
     gpu: bool = True
+    fallback_limit_bytes: int | None = None
     container_logs_dir: Path | None = None
     """The kubelet's folder of log links, whose names tell each container's pod."""

@@ -35,8 +35,10 @@ class ProcessStatus(NamedTuple):
     """Since the onset of growth or, while there is none, since the first reading."""
     explanation: Explanation = UNEXPLAINED
     incident: str | None = None
-    unreadable: bool = False
-    """Whether its smaps is denied to us."""
+    denial: str | None = None
+    """While its smaps is denied to us, the remedy."""
+    limit_hidden: bool = False
+    """Whether its cgroup's limit is denied to us, and the settings give none in its place."""
     watched_since: float = 0.0
 
     @property
@@ -106,6 +108,10 @@ class Coverage:
     """Of those, how many have an smaps that may not be read."""
     left_out: int = 0
     """Further matches past the cap."""
+    limit_hidden: int = 0
+    """Of its processes, how many may have a limit that we cannot see."""
+    remedy: str | None = None
+    """What would make the unreadable ones readable."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,6 +76,15 @@ def _ancestry(name: str, root: str, mount: str, version: int) -> list[Cgroup]:
     return [Cgroup(root + path or "/", mount + path, version) for path in below[:_MAX_DEPTH]]
 
 
+def is_denied(cgroup: Cgroup) -> bool:
+    """Say whether it lies behind the root folder of a process that we may not look into."""
+    try:
+        os.stat(cgroup.folder)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
 def read_limit(cgroup: Cgroup, v2_limit: str = "max") -> CgroupLimit | None:
     """`v2_limit` may also be "high", past which the kernel throttles and does not kill."""
 

@@ -22,8 +22,12 @@ def links(look: Inspection) -> dict[str, str]:
     except OSError:
         return {}
     for name in names[:_FIRST] + names[_FIRST:][-_LAST:]:
-        with suppress(OSError):
+        try:
             found[f"{folder}/{name}"] = os.readlink(f"{folder}/{name}")
+        except PermissionError:  # So would the rest be, and AppArmor would log each.
+            break
+        except OSError:
+            continue
     return found
 
 

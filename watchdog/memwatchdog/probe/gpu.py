@@ -1,4 +1,4 @@
-"""GPU memory per process: from nvmap on Jetson, and from NVML elsewhere."""
+"""GPU memory per process: from NVML, and on a Jetson from nvmap for what NVML does not know."""
 
 import importlib.util
 import json
@@ -33,6 +33,26 @@ class Device(NamedTuple):
     processes: dict[int, int]
 
 
+class Card(NamedTuple):
+    """What NVML says of one GPU."""
+
+    name: str
+    processes: list[tuple[int, int]] | None = None
+    """None where NVML cannot tell."""
+    total_bytes: int | None = None
+    used_bytes: int | None = None
+    integrated: bool = False
+    """It has no memory of its own, and draws on the machine's."""
+    error: str | None = None
+    """Why it could not be opened."""
+
+
+class GpuSources(NamedTuple):
+    cards: list[Card]
+    nvmap: dict[int, int] | None
+    """None where there is no table, or it may not be read."""
+
+
 def parse_nvmap(text: bytes) -> dict[int, int]:
     """Sum the rows by pid. A row is client, process name (maybe with spaces), pid and size."""
     used: Counter[int] = Counter()
@@ -59,23 +79,31 @@ class GpuReader:
 
     def limits(self, pid: int) -> list[Limit]:
         """On several devices, the whole of its growth is assumed to fall on each."""
-        own = self.used_bytes(pid) or 0
+        devices = [device for device in self.devices() if pid in device.processes]
+        own = sum(device.processes[pid] for device in devices)  # Of the same reading as the totals.
         return [
             Limit(Signal.GPU, device.name, device.total_bytes, device.used_bytes - own)
-            for device in self._devices
-            if pid in device.processes and device.total_bytes and device.used_bytes is not None
+            for device in devices
+            if device.total_bytes and device.used_bytes is not None
         ]
 
     def devices(self) -> list[Device]:
-        if time.monotonic() >= self._stale_at:
-            if not self._reading.acquire(blocking=False):
-                return []  # The driver is slow to answer; one waiting thread is enough.
+        """While one thread waits for the driver, the others get the last reading."""
+        if time.monotonic() >= self._stale_at and self._reading.acquire(blocking=False):
             try:
-                self._devices = self._read_nvmap() or self._nvml.read()
+                self._devices = self._combine(self.sources())
                 self._stale_at = time.monotonic() + self._fresh_s
             finally:
                 self._reading.release()
         return self._devices
+
+    def sources(self) -> GpuSources:
+        try:
+            with self._nvmap.open("rb") as file:
+                nvmap = parse_nvmap(file.read(_MAX_BYTES))
+        except OSError:
+            nvmap = None
+        return GpuSources(self._nvml.read(), nvmap)
 
     @property
     def child_pid(self) -> int | None:
@@ -84,16 +112,22 @@ class GpuReader:
     def close(self) -> None:
         self._nvml.close()
 
-    def _read_nvmap(self) -> list[Device]:
-        try:
-            with self._nvmap.open("rb") as file:
-                processes = parse_nvmap(file.read(_MAX_BYTES))
-        except OSError:
-            return []
-        memory = read_memory(self._proc_root)  # A Jetson's GPU draws on the machine's memory.
-        total = memory and memory.total_bytes
-        used = memory and memory.total_bytes - memory.available_bytes
-        return [Device(MACHINE_MEMORY, total, used, processes)]
+    def _combine(self, sources: GpuSources) -> list[Device]:
+        """Thor has both sources. What they say of one process is the same memory, never summed."""
+        devices, in_machine = [], dict(sources.nvmap or {})
+        for card in sources.cards:
+            processes = dict(card.processes or ())
+            if card.integrated:
+                in_machine |= processes
+            elif processes:
+                devices.append(Device(card.name, card.total_bytes, card.used_bytes, processes))
+                in_machine = {pid: n for pid, n in in_machine.items() if pid not in processes}
+        if in_machine:
+            memory = read_memory(self._proc_root)
+            total = memory and memory.total_bytes
+            used = memory and memory.total_bytes - memory.available_bytes
+            devices.append(Device(MACHINE_MEMORY, total, used, in_machine))
+        return devices
 
 
 class _NvmlChild:
@@ -107,16 +141,17 @@ class _NvmlChild:
     def pid(self) -> int | None:
         return child.pid if (child := self._child) else None
 
-    def read(self) -> list[Device]:
+    def read(self) -> list[Card]:
         if time.monotonic() < self._retry_at:
             return []
         try:
-            devices = json.loads(self._ask())
-            return [Device(name, total, used, dict(rows)) for name, total, used, rows in devices]
+            cards = [Card(**fields) for fields in json.loads(self._ask())]
         except (OSError, ValueError):
+            cards = []
+        if all(card.processes is None for card in cards):  # Not worth the child's memory.
             self._end_child()
             self._retry_at = max(self._retry_at, time.monotonic() + _NVML_RETRY_S)
-            return []
+        return cards
 
     def _ask(self) -> bytes:
         self._child = child = self._child or subprocess.Popen(

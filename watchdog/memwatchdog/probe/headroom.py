@@ -76,7 +76,8 @@ class MemoryLimits:
         found = [room for cgroup in cgroups for room in self._of_cgroup(cgroup, swap)]
         if machine:
             total, available = machine.total_bytes, machine.available_bytes
-            found.append(Headroom(MACHINE, total, available, swap, True, True))
+            on_disk = machine.disk_swap_free_bytes
+            found.append(Headroom(MACHINE, total, available, on_disk, True, True))
         return found
 
     def _of_cgroup(self, cgroup: Cgroup, machine_swap_bytes: int) -> list[Headroom]:

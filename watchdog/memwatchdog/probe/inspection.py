@@ -86,8 +86,20 @@ class Inspection:
         return self.layout.regions.get(Region.HEAP, Usage()).rss_bytes if self.layout else 0
 
     @cached_property
+    def _cgroups(self) -> tuple[list[Cgroup], bool]:
+        def read() -> tuple[list[Cgroup], bool]:
+            lineage = self.host.cgroups.lineage(self.pid)
+            return ([], True) if any(map(cgroups.is_denied, lineage[:1])) else (lineage, False)
+
+        return self.seldom("cgroups", read)
+
+    @property
     def lineage(self) -> list[Cgroup]:
-        return self.seldom("lineage", lambda: self.host.cgroups.lineage(self.pid))
+        return self._cgroups[0]
+
+    @property
+    def cgroup_denied(self) -> bool:
+        return self._cgroups[1]
 
     @property
     def cgroup(self) -> Cgroup | None:
@@ -137,5 +149,7 @@ class Inspection:
                 )
         if memory:
             held = memory.total_bytes - memory.available_bytes
-            limits.append(limit(MACHINE_MEMORY, memory.total_bytes, held, swap_free))
+            limits.append(
+                limit(MACHINE_MEMORY, memory.total_bytes, held, memory.disk_swap_free_bytes)
+            )
         return limits

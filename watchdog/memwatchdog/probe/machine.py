@@ -7,6 +7,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+_ZRAM_ROW = re.compile(rb"^\S*/zram\d+\S*\s+partition\s+(\d{1,20})\s+(\d{1,20})", re.MULTILINE)
+"""In /proc/swaps. From another mount namespace the device shows as /zram0."""
+
 
 def read_small(path: str | Path, max_bytes: int = 16 * 1024) -> bytes:
     """Return the start of a file, or nothing. A FIFO put in its place cannot hold us up."""
@@ -55,6 +58,16 @@ class MachineMemory(NamedTuple):
     swap_free_bytes: int
     reclaimable_slab_bytes: int
     shmem_bytes: int
+    zram_free_bytes: int = 0
+
+    @property
+    def disk_swap_free_bytes(self) -> int:
+        """The swap that adds to the machine's memory.
+
+        zram fills that same memory, and how well a leak will compress cannot be known. It is room
+        for a cgroup, which is not charged for it, but not for the machine.
+        """
+        return max(self.swap_free_bytes - self.zram_free_bytes, 0)
 
 
 def read_memory(proc_root: Path) -> MachineMemory | None:
@@ -62,8 +75,12 @@ def read_memory(proc_root: Path) -> MachineMemory | None:
     total, available = field(text, b"MemTotal"), field(text, b"MemAvailable")
     if total is None or available is None:
         return None
-    rest = (field(text, name) or 0 for name in (b"SwapFree", b"SReclaimable", b"Shmem"))
-    return MachineMemory(total, available, *rest)
+    swap, slab, shmem = (
+        field(text, name) or 0 for name in (b"SwapFree", b"SReclaimable", b"Shmem")
+    )
+    zram = _ZRAM_ROW.findall(read_small(f"{proc_root}/swaps")) if swap else []
+    zram_free = sum(int(size_kib) - int(used_kib) for size_kib, used_kib in zram) * 1024
+    return MachineMemory(total, available, swap, slab, shmem, zram_free)
 
 
 def read_paging(proc_root: Path) -> tuple[object, int | None]:

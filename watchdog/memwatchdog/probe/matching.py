@@ -37,23 +37,26 @@ class Candidate(NamedTuple):
     """Its systemd unit or its container."""
     is_spawned_worker: bool = False
 
+    @property
+    def is_pod_sandbox(self) -> bool:
+        """Whether it is the process that only holds a pod's namespaces, as a sidecar sees that."""
+        return self.pid == 1 and self.name == "pause"
+
 
 def examine(
     procfs: ProcFS, pid: int, targets: Sequence[Target], containers: ContainerNames | None = None
 ) -> Candidate:
-    """Read no more than the matchers need. With no targets, say whether smaps can be read."""
+    """Read no more than the matchers need."""
     stat = procfs.stat(pid)
     if stat.is_kernel_thread:
         return Candidate(pid, stat, pid, "", frozenset())
-    process = _Process(procfs, pid, stat)
+    process = _Process(procfs, pid, stat, containers)
     matched = frozenset(target.name for target in targets if process.matches(target.matcher))
-    if not targets:
-        process.denied = not process.can_read_smaps()
     wanted = matched or not targets or any(target.children for target in targets)
     name = printable(full_name(procfs, process.view, stat.comm) if wanted else stat.comm)
-    labels = containers.labels(process.cgroups) if containers and wanted else ()
+    labels = process.labels if wanted else ()
     found = Candidate(pid, stat, process.view, name, matched, process.denied, labels)
-    if targets or process.denied:
+    if targets:
         return found
     arguments = procfs.arguments(pid)
     script, unit = script_name(arguments), unit_or_container(process.cgroups)
@@ -64,6 +67,11 @@ def examine(
     )
 
 
+def outline(procfs: ProcFS, pid: int) -> int:
+    """Return what changes when a process execs or moves, from files that anyone may read."""
+    return hash(tuple(procfs.read(pid, name) for name in ("comm", "cmdline", "cgroup")))
+
+
 def read_pidfile(path: Path) -> int | None:
     """Return the number on the first line, as PostgreSQL's file has more below."""
     text = read_small(path, 64).replace(b"\0", b"")  # UTF-16 has a NUL beside each digit.
@@ -72,8 +80,10 @@ def read_pidfile(path: Path) -> int | None:
 
 
 class _Process:
-    def __init__(self, procfs: ProcFS, pid: int, stat: Stat) -> None:
-        self._procfs, self._pid, self._stat = procfs, pid, stat
+    def __init__(
+        self, procfs: ProcFS, pid: int, stat: Stat, containers: ContainerNames | None
+    ) -> None:
+        self._procfs, self._pid, self._stat, self._containers = procfs, pid, stat, containers
         self.denied = False
         self.view = procfs.live_thread(pid) if stat.state == "Z" else pid
 
@@ -87,6 +97,7 @@ class _Process:
                 and (m.uid is None or m.uid == self._uid)
                 and (m.systemd_unit is None or self._in_unit(m.systemd_unit))
                 and (m.cgroup is None or self._in_cgroup(m.cgroup))
+                and self._in_container(m.label_patterns)
                 and (m.exe is None or self._runs(m.exe))
                 and (m.cmdline is None or m.cmdline.search(self._command_line) is not None)
             )
@@ -94,12 +105,9 @@ class _Process:
             self.denied = True
             return False
 
-    def can_read_smaps(self) -> bool:
-        try:
-            self._procfs.exe(self.view)  # The kernel makes the same check for both.
-        except NotPermitted:
-            return False
-        return True
+    @cached_property
+    def labels(self) -> Labels:
+        return self._containers.labels(self.cgroups) if self._containers else ()
 
     @cached_property
     def cgroups(self) -> list[str]:
@@ -125,6 +133,10 @@ class _Process:
             unit += ".service"
         parts = {part for path in self.cgroups for part in path.split("/")}
         return any(fnmatchcase(part, unit) for part in parts)
+
+    def _in_container(self, patterns: dict[str, str]) -> bool:
+        labels = dict(self.labels) if patterns else {}
+        return all(key in labels and fnmatchcase(labels[key], p) for key, p in patterns.items())
 
     def _in_cgroup(self, cgroup: str) -> bool:
         wanted = "/" + cgroup.removeprefix("/sys/fs/cgroup").strip("/")

@@ -23,6 +23,7 @@ class Poll(NamedTuple):
     cgroup: Cgroup | None
     oom_kills: int | None
     """The cgroup's count so far."""
+    cgroup_denied: bool = False
 
 
 def poll(look: Inspection) -> Poll:
@@ -36,4 +37,5 @@ def poll(look: Inspection) -> Poll:
         Unmapped(look.page_table_bytes, memory_files(look)),
         look.cgroup,
         look.cgroup and look.host.shared(cgroups.read_oom_kills, look.cgroup),
+        look.cgroup_denied,
     )

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.rules import Matcher, Target, WatchRules
 from memwatchdog.probe.cgroups import parse_membership
 from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.machine import read_newest_pid, read_small
-from memwatchdog.probe.matching import Candidate, examine, read_pidfile
+from memwatchdog.probe.matching import Candidate, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.probe.programs import unit_or_container
 from memwatchdog.watcher.grouping import Grouping
+from memwatchdog.watcher.revisits import Denial, revisit
 from memwatchdog.watcher.workers import Workers
 
 
@@ -90,6 +90,7 @@ class Finder:
         self._containers = ContainerNames(logs_dir) if logs_dir else None
         self._any_may_count = not rules.targets or any(t.children for t in rules.targets)
         self._newest_pid: int | None = None
+        self._denials: dict[int, Denial] = {}
         self._unanswered = self._pids()
 
     def adopt(self, members: Iterable[tuple[str, int, int]]) -> None:
@@ -115,6 +116,8 @@ class Finder:
         gone = [self._known.pop(pid) for pid in self._known.keys() - pids]
         self._known.update(dict.fromkeys(new))
         self._unanswered &= pids
+        if gone:
+            self._denials = {pid: one for pid, one in self._denials.items() if pid in pids}
         for target in self._rules.targets:
             if path := target.matcher.pidfile:
                 key, then = ("pidfile", target.name), partial(self._take_pidfile, target.name)
@@ -131,6 +134,7 @@ class Finder:
     def forget(self, pid: int) -> None:
         """It exited or ran another program: the next scan examines whatever has the pid then."""
         self._known.pop(pid, None)
+        self._denials.pop(pid, None)
         self._newest_pid = None
 
     def _next_turns(self) -> list[int]:
@@ -143,20 +147,20 @@ class Finder:
         return [self._turns.popleft() for _ in range(min(count, len(self._turns)))]
 
     def _submit(self, pid: int) -> None:
-        rules = self._rules
-        self._workers.submit(
-            partial(self._examine, pid, rules), partial(self._take, pid, rules), key=pid
-        )
+        rules, is_young = self._rules, any(pid in scan for scan in self._young)
+        denial = None if is_young else self._denials.get(pid)
+        job = partial(revisit, self._procfs, pid, rules.targets, self._containers, denial)
+        self._workers.submit(job, partial(self._take, pid, rules), key=pid)
 
-    def _examine(self, pid: int, rules: WatchRules) -> Candidate | None:
-        try:
-            return examine(self._procfs, pid, rules.targets, self._containers)
-        except CannotDo:
-            return None
-
-    def _take(self, pid: int, rules: WatchRules, found: Candidate | None) -> None:
+    def _take(
+        self, pid: int, rules: WatchRules, seen: tuple[Candidate | None, Denial | None]
+    ) -> None:
         if pid not in self._known or rules is not self._rules:
             return
+        found, denial = seen
+        self._denials.pop(pid, None)
+        if denial:
+            self._denials[pid] = denial
         earlier, self._known[pid] = self._known[pid], found
         awaited = pid in self._unanswered
         self._unanswered.discard(pid)
@@ -177,7 +181,7 @@ class Finder:
         """Return what to watch: the largest where there are too many, but without churn."""
         rules = self._rules
         others = self._others()
-        wanted = self._matches(others) if rules.targets else self._all_readable(others)
+        wanted = self._matches(others) if rules.targets else self._everyone(others)
         cap = rules.max_processes if rules.targets else min(rules.largest, rules.max_processes)
         self._missing = len({name for name, _ in wanted}) < len(rules.targets)
 
@@ -214,11 +218,12 @@ class Finder:
             found.update(roots)
         return found
 
-    def _all_readable(self, others: dict[int, Candidate]) -> Wanted:
+    def _everyone(self, others: dict[int, Candidate]) -> Wanted:
+        as_target = partial(Target, fallback_limit_bytes=self._rules.fallback_limit_bytes)
         return {
-            (found.name, pid): Match(Target(found.name, Matcher(pid=pid)), found.name, found)
+            (found.name, pid): Match(as_target(found.name, Matcher(pid=pid)), found.name, found)
             for pid, found in others.items()
-            if not found.denied and (found.labels or not self._containers)
+            if not found.is_pod_sandbox and (found.labels or not self._containers)
         }
 
     def _matches(self, others: dict[int, Candidate]) -> Wanted:

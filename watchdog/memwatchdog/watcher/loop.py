@@ -131,10 +131,16 @@ class Watcher:
 
     def _coverage(self, processes: tuple[ProcessStatus, ...]) -> tuple[Coverage, ...]:
         watched = Counter([process.target for process in processes])
-        unreadable = Counter([process.target for process in processes if process.unreadable])
+        denied = [process for process in processes if process.denial]
+        unreadable = Counter([process.target for process in denied])
+        remedies = {process.target: process.denial for process in denied}
+        hidden = Counter([process.target for process in processes if process.limit_hidden])
         names = [target.name for target in self.rules.targets] or watched
         left_out = self._finder.left_out
-        return tuple(Coverage(n, watched[n], unreadable[n], left_out[n]) for n in names)
+        return tuple(
+            Coverage(n, watched[n], unreadable[n], left_out[n], hidden[n], remedies.get(n))
+            for n in names
+        )
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:

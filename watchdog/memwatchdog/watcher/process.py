@@ -17,7 +17,7 @@ from memwatchdog.model.rules import DetectRules, Target
 from memwatchdog.model.sample import Correction, Sample
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.status import ProcessStatus
-from memwatchdog.model.verdict import Alert, ChangePoint, Limit
+from memwatchdog.model.verdict import MACHINE_MEMORY, Alert, ChangePoint, Limit
 from memwatchdog.probe.counters import CounterReader, Counters
 from memwatchdog.probe.matching import Candidate
 from memwatchdog.probe.polling import Poll
@@ -88,6 +88,14 @@ class WatchedProcess:
         return self._limits
 
     @property
+    def configured_limit_bytes(self) -> int | None:
+        target, poll = self._target, self._poll
+        if target.limit_bytes or not target.fallback_limit_bytes or not poll:
+            return target.limit_bytes
+        sources = {limit.source for limit in poll.limits if limit.signal is Signal.MEMORY}
+        return None if sources - {MACHINE_MEMORY} else target.fallback_limit_bytes
+
+    @property
     def ended(self) -> bool:
         return self._ended
 
@@ -131,7 +139,8 @@ class WatchedProcess:
             if smaps_is_current:
                 self._unsampled[Signal.MAPPINGS.column] = layout.total.mappings
         self._correct()
-        self._publish(values=values)
+        hidden = poll.cgroup_denied and self.configured_limit_bytes is None
+        self._publish(values=values, limit_hidden=hidden)
 
     def take_smaps(self, smaps: SmapsHistory) -> None:
         assert smaps.layout
@@ -140,11 +149,11 @@ class WatchedProcess:
         self._monitor.opaque_heap = self.has_opaque_heap
         self._correct()
         values = {**self._status.values, Signal.MAPPINGS: mappings}
-        self._publish(layout=smaps.layout, growth=smaps.growth, values=values, unreadable=False)
+        self._publish(layout=smaps.layout, growth=smaps.growth, values=values, denial=None)
 
-    def deny_smaps(self) -> None:
+    def deny_smaps(self, remedy: str) -> None:
         self._correction = None
-        self._publish(unreadable=True)
+        self._publish(denial=remedy)
 
     def set_limits(self, configured: Limit | None, others: Mapping[str, float]) -> None:
         """`others` is how fast everything else grows under each limit, by its source."""

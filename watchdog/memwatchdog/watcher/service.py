@@ -210,7 +210,7 @@ class WatchedService:
         return whole.slope or 0.0 if lasting else 0.0
 
     def _configured_limit(self, member: WatchedProcess, own_bytes: int) -> Limit | None:
-        capacity = member.target.limit_bytes
+        capacity = member.configured_limit_bytes
         if capacity is None:
             return None
         shared = self._shares_configured_limit(capacity)

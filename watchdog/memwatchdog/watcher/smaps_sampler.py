@@ -12,6 +12,7 @@ from memwatchdog.model.layout import Layout
 from memwatchdog.model.regions import place
 from memwatchdog.model.rules import WatchRules
 from memwatchdog.model.units import MIB
+from memwatchdog.probe import denial
 from memwatchdog.probe.bss import bss_check
 from memwatchdog.probe.budget import CpuBudget
 from memwatchdog.probe.counters import parse_status
@@ -34,8 +35,8 @@ _KEPT_BYTES = 8 * MIB
 _FIXED_AFTER = 1 / 3
 """Of min_duration. Filling a segment that was mapped just once then never lasts into a leak."""
 
-_Result = tuple[SmapsHistory, float] | NotPermitted | None
-"""The new history and the CPU time that it took; None if the process has gone."""
+_Result = tuple[SmapsHistory, float] | str | None
+"""The new history and the CPU time that it took; the remedy if denied; None if it has gone."""
 
 
 @dataclass(slots=True)
@@ -43,6 +44,8 @@ class _Turn:
     due: float = 0.0
     activity: object = None
     """The process's, when its smaps was last read."""
+    denied_rounds: int = 0
+    """How many intervals it rests after a denial, which AppArmor may log. It doubles each time."""
 
 
 class SmapsSampler:
@@ -120,8 +123,8 @@ class SmapsSampler:
             text = procfs.chunks(pid, "smaps")
             history = extended(history, text, time.monotonic(), summarized, known)
             procfs.exe(pid)  # A process that exits mid-read leaves a short file, and no error.
-        except NotPermitted as refusal:
-            return refusal
+        except NotPermitted:
+            return denial.remedy(procfs.root, pid)
         except ProcessGone:
             return None
         shmem_bytes = (before and before.shmem_bytes) or 0
@@ -132,8 +135,10 @@ class SmapsSampler:
         if turn is None:
             return
         turn.due = time.monotonic() + interval_s
-        if isinstance(result, NotPermitted):
-            process.deny_smaps()
+        if isinstance(result, str):
+            turn.denied_rounds = min(2 * turn.denied_rounds or 1, _IDLE_ROUNDS)
+            turn.due = time.monotonic() + interval_s * turn.denied_rounds
+            process.deny_smaps(result)
         elif result:
             history, cpu_s = result
             self._budget.spend(cpu_s)
@@ -141,7 +146,7 @@ class SmapsSampler:
             rest_s = cpu_s / (self._budget.share * _ONE_PROCESS_SHARE)
             # A little early, or it would miss the tick that it is due on and wait for the next.
             turn.due = history.readings[-1].time + max(interval_s * 0.95, rest_s)
-            turn.activity = activity
+            turn.activity, turn.denied_rounds = activity, 0
             process.take_smaps(history)
         self._done(process)
 
