@@ -1,10 +1,12 @@
 """Finds out what keeps a process's memory: through its runtime, or by tracing its allocators."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from memwatchdog.capture.tracing import AllocationTracer
+from memwatchdog.evidence.debuginfo.lines import add_lines
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.job import Progress
 from memwatchdog.evidence.memory import Memory
@@ -26,10 +28,12 @@ def blame(
     tap: Callable[[Event], None] | None = None,
     *,
     attach: bool = False,
+    symbols: Sequence[Path] = (),
 ) -> Blame:
     """Look for at most `duration_s`, and less once the growth is explained.
 
-    `tap` gets every event of the tracer, which is how recordings are made.
+    `tap` gets every event of the tracer, which is how recordings are made. `symbols` are folders
+    to search for debug information, besides the usual ones.
     """
     started = time.monotonic()
     procfs.require(key)
@@ -40,4 +44,6 @@ def blame(
         found = replace(runtime.blame(inquiry, native), runtime=runtime.version)
     else:
         found = native.trace(duration_s)
-    return replace(found, duration_seconds=time.monotonic() - started)
+    found = replace(found, duration_seconds=time.monotonic() - started)
+    progress("Looking up source lines", 1.0)
+    return add_lines(found, modules, symbols)

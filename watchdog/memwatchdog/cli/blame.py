@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from memwatchdog.cli.common import duration, json_option, print_json
+from memwatchdog.cli.common import duration, json_option, print_json, symbols_option
 from memwatchdog.model.blame import Method
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy
@@ -48,6 +48,7 @@ from memwatchdog.model.units import HOUR
     is_flag=True,
     help="Allow asking a JVM or Node through its own diagnostic channel.",
 )
+@symbols_option
 @json_option
 def command(
     process: str,
@@ -56,9 +57,10 @@ def command(
     pprof: Path | None,
     method: str,
     attach: bool,
+    symbols: tuple[Path, ...],
     as_json: bool,
 ) -> None:
-    """Name the library and the call stacks that keep the memory of PROCESS, a pid or a name.
+    """Name the library, the objects and the line that keep the memory of PROCESS, a pid or a name.
 
     The process is not stopped or restarted, and needs no debug symbols. The finding is leak,
     fragmentation, none or inconclusive; the exit status is 0 for each.
@@ -83,7 +85,9 @@ def command(
     key = find_process(procfs, process)
     job = Job(procfs=procfs, key=key, folder=Path(), max_pause_s=0)
     with showing_stages() as progress, admitted(CaptureMethod.BLAME, job):
-        found = blame(procfs, key, duration_s, progress, Method(method), attach=attach)
+        found = blame(
+            procfs, key, duration_s, progress, Method(method), attach=attach, symbols=symbols
+        )
     if as_json:
         print_json(found.to_json())
     else:

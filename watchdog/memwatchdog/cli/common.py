@@ -55,3 +55,12 @@ def read_lines(path: Path, *, max_bytes: int, max_line: int = MIB) -> Iterator[s
         raise BadInput(
             f"Cannot read {name}: {error.strerror}", "Check the path and its permissions"
         ) from None
+
+
+symbols_option = click.option(
+    "--symbols",
+    multiple=True,
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    metavar="DIR",
+    help="A folder of debug files or unstripped libraries, matched by build id. May be repeated.",
+)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from memwatchdog.cli.common import config_option, json_option, print_json
+from memwatchdog.cli.common import config_option, json_option, print_json, symbols_option
 from memwatchdog.cli.replaying import open_recording, series_options
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.text import printable
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @config_option
 @click.option("--state-dir", metavar="DIR", help="The daemon's folder, for its history.")
 @click.option("--target", metavar="NAME", help="From the history, only this target or pid.")
+@symbols_option
 @series_options
 @json_option
 def command(
@@ -38,6 +39,7 @@ def command(
     config_file: Path | None,
     state_dir: str | None,
     target: str | None,
+    symbols: tuple[Path, ...],
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -51,6 +53,7 @@ def command(
     Example:
       memwatchdog report --output leak.html
       memwatchdog report soak.csv --limit 2GiB --output leak.html
+      memwatchdog report INCIDENT_DIR --symbols from-vendor --output leak.html
     """
     from memwatchdog.config import load_settings
     from memwatchdog.report import sources
@@ -68,6 +71,8 @@ def command(
         stories = [sources.from_incident(source if source.is_dir() else source.parent)]
     else:
         stories = sources.from_series(*open_recording(source, config_file, **options))
+    if symbols:
+        stories = _with_symbols(stories, symbols)
     page = render_page(stories, left_out)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(page)
@@ -82,6 +87,27 @@ def command(
     for story, text in verdicts:
         click.echo(printable(f"{story.name}: {text}"))
     click.echo(f"Wrote {printable(str(output))}")
+
+
+def _with_symbols(stories: "list[Story]", folders: tuple[Path, ...]) -> "list[Story]":
+    from dataclasses import replace
+
+    from memwatchdog.evidence.debuginfo.lines import add_lines_later
+
+    if not any(story.blame for story in stories):
+        raise BadInput(
+            "--symbols resolves the stacks of a blame, and there is none here",
+            "Give the folder of an incident that holds blame.json",
+        )
+    resolved = []
+    for story in stories:
+        if story.blame:
+            blame = add_lines_later(story.blame, story.environment, folders)
+            for note in blame.notes[len(story.blame.notes) :]:
+                click.echo(note, err=True)
+            story = replace(story, blame=blame)
+        resolved.append(story)
+    return resolved
 
 
 def _from_history(settings: "Settings", target: str | None) -> "tuple[list[Story], int]":

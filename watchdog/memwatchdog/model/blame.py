@@ -64,6 +64,7 @@ def describe_frames(frames: Sequence[Frame], depth: int) -> str:
 
     A long stack first loses the middle of each library, so that the calls between them show.
     """
+    frames = [frame for frame in frames if not (frame.inlined and frame.is_toolchains)] or frames
     shown = list(range(len(frames)))
     if len(frames) > depth:
         edges = {at for at in shown[1:] if frames[at].library != frames[at - 1].library}

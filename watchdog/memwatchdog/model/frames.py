@@ -21,13 +21,18 @@ _ALLOCATOR_FUNCTION = re.compile(
     r"|operator new.*|_Zn[aw][mj].*|__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*"
 )
 _ALLOCATING_WRAPPER = re.compile(
-    r"(CRYPTO_|g_(try_|slice_)?|av_|ruby_x|_?PyMem_(Raw)?|_?PyObject_)"
+    r"(CRYPTO_|g_(try_|slice_)?|av_|ruby_x|Perl_safesys|_?PyMem_(Raw)?|_?PyObject_)"
     r"(([cmz]|re)?alloc\w*|strn?dup|memdup2?)",
     re.IGNORECASE,
 )
 _CONTAINER = re.compile(
     r"([^\s(]+ )?(std::(__cxx11::|__1::|__detail::)?|__gnu_cxx::)"
     r"(vector|deque|list|basic_string|_Vector_|_Deque_|_Rb_tree|_Hashtable|_Map_base|\w*allocator)"
+)
+_TOOLCHAIN_FILE = re.compile(
+    r"^/usr/(include|lib)/|/include/([^/]+/)?c\+\+/|/sysroot/usr/include/|/lib/(gcc|clang)/"
+    r"|^/rustc/|/rustlib/src/|/\.cargo/(registry|git)/|/(site-packages|_deps|\.conan2?)/"
+    r"|/go(-[\d.]+)?/src/runtime/|(^|/)(cgo-gcc-prolog|cgo-generated-wrapper|_cgo_\w+\.\w+)$"
 )
 
 
@@ -73,6 +78,11 @@ class Frame:
     def is_managed(self) -> bool:
         """Whether a runtime runs it, so that its offset and library mean nothing to a reader."""
         return self.language in ("python", "java", "javascript")
+
+    @property
+    def is_toolchains(self) -> bool:
+        """Whether its file is a standard header or a dependency, compiled into someone's code."""
+        return not self.is_managed and bool(_TOOLCHAIN_FILE.search(self.file or ""))
 
     @property
     def allocates(self) -> bool:

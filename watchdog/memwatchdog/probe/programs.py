@@ -4,10 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-_INTERPRETER = re.compile(
-    r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|lua|luajit|java|dotnet|mono|tclsh|Rscript"
-    r"|(ba|da|z|a|k)?sh)[\d.]*[tdm]?"
-)
+from memwatchdog.probe.languages import is_interpreter
+
 _OPTIONS_WITH_A_VALUE = {
     "-W", "-X", "-r", "--require", "--import", "--loader", "-I", "-d", "-cp", "-classpath",
     "--class-path", "-p", "--module-path", "--add-opens", "--add-exports", "--add-modules",
@@ -45,10 +43,6 @@ def script_name(arguments: Sequence[str]) -> str | None:
 def is_spawned_worker(arguments: Sequence[str]) -> bool:
     """Say whether Python's multiprocessing started it as a fresh interpreter."""
     return any(argument.startswith("from multiprocessing.") for argument in arguments[1:8])
-
-
-def is_interpreter(name: str) -> bool:
-    return bool(_INTERPRETER.fullmatch(name))
 
 
 def unit_or_container(cgroup_paths: Sequence[str]) -> str | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from memwatchdog.probe.languages import is_interpreter
 from memwatchdog.probe.matching import Candidate
-from memwatchdog.probe.programs import is_interpreter
 
 _MAX_ANCESTORS = 64
 
