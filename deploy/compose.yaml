@@ -12,8 +12,10 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=30d
       - --web.listen-address=127.0.0.1:9090
+      - --web.user-assets=/usr/share/memwatchdog # The alerts' runbook_url leads there.
     volumes:
       - ./prometheus:/etc/prometheus:ro
+      - ../docs/alerts.md:/usr/share/memwatchdog/alerts.md:ro
       - prometheus:/prometheus
 
   grafana:

@@ -5,18 +5,28 @@ from typing import Any
 from deploy.generate.rules import CAUSE, CAUSE_LABELS, RULES, Rule
 
 DATASOURCE = "memwatchdog-prometheus"
+FOLDER = "Memory leaks"
+"""Grafana before 11.3 refuses a dashboard that has the name of its folder."""
+RUNBOOK_URL = "http://127.0.0.1:9090/user/alerts.md"
+"""Where the Prometheus of deploy/compose.yaml serves docs/alerts.md."""
 _SERVICE = "instance, service"
 
 
-def _annotations(rule: Rule, summary: str) -> dict[str, str]:
-    return {"summary": summary, "runbook": f"docs/alerts.md#{rule.name.lower()}"}
+def _annotations(rule: Rule, summary: str, runbook_url: str) -> dict[str, str]:
+    entry = f"#{rule.name.lower()}"
+    return {
+        "summary": summary,
+        "runbook": f"docs/alerts.md{entry}",
+        "runbook_url": runbook_url + entry,
+    }
 
 
-def prometheus_rules() -> dict[str, Any]:
-    return {"groups": [{"name": "memwatchdog", "rules": list(map(_for_prometheus, RULES))}]}
+def prometheus_rules(runbook_url: str) -> dict[str, Any]:
+    rules = [_for_prometheus(rule, runbook_url) for rule in RULES]
+    return {"groups": [{"name": "memwatchdog", "rules": rules}]}
 
 
-def _for_prometheus(rule: Rule) -> dict[str, Any]:
+def _for_prometheus(rule: Rule, runbook_url: str) -> dict[str, Any]:
     lookups = "".join(
         [
             "{{ $rate := 0.0 }}",
@@ -32,16 +42,17 @@ def _for_prometheus(rule: Rule) -> dict[str, Any]:
         "expr": rule.expr,
         "for": rule.pending,
         "labels": {"severity": rule.severity},
-        "annotations": _annotations(rule, lookups * rule.explained + rule.summary),
+        "annotations": _annotations(rule, lookups * rule.explained + rule.summary, runbook_url),
     }
 
 
-def grafana_rules() -> dict[str, Any]:
-    group = {"orgId": 1, "name": "memwatchdog", "folder": "memwatchdog", "interval": "30s"}
-    return {"apiVersion": 1, "groups": [group | {"rules": list(map(_for_grafana, RULES))}]}
+def grafana_rules(runbook_url: str) -> dict[str, Any]:
+    group = {"orgId": 1, "name": "memwatchdog", "folder": FOLDER, "interval": "30s"}
+    rules = [_for_grafana(rule, runbook_url) for rule in RULES]
+    return {"apiVersion": 1, "groups": [group | {"rules": rules}]}
 
 
-def _for_grafana(rule: Rule) -> dict[str, Any]:
+def _for_grafana(rule: Rule, runbook_url: str) -> dict[str, Any]:
     """Grafana's templates cannot query, so the cause is a second query of the rule.
 
     A rule has no data if any of its queries has none, so it falls back on the alert's series.
@@ -66,7 +77,9 @@ def _for_grafana(rule: Rule) -> dict[str, Any]:
         "execErrState": "Error",
         "labels": {"severity": rule.severity},
         "annotations": _annotations(
-            rule, lookups * rule.explained + rule.summary.replace("$value", "$values.value.Value")
+            rule,
+            lookups * rule.explained + rule.summary.replace("$value", "$values.value.Value"),
+            runbook_url,
         ),
     }
 

@@ -40,7 +40,7 @@ def steps(*colours: tuple[float | None, str]) -> Json:
 def count(title: str, x: int, expr: str, colour: str) -> Json:
     defaults = {"decimals": 0, "thresholds": steps((None, "green"), (1, colour))}
     targets = [query(f"{expr} or vector(0)", "A", instant=True)]
-    return panel("stat", title, (x, 0, 6, 3), defaults, targets=targets)
+    return panel("stat", title, (x, 0, 4, 3), defaults, targets=targets)
 
 
 def chart(
@@ -64,10 +64,11 @@ def fleet() -> Json:
         "Leaking": f"max {BY_SERVICE} ({stage})",
         "Growth an hour": f"3600 * sum {BY_SERVICE} (memwatchdog_service_growth_bytes_per_second)",
         "Memory": size,
-        "Witness": "max by(instance, service, library) (memwatchdog_service_witness_pid)",
+        "Witness": "max by(instance, service, library, source) (memwatchdog_service_witness_pid)",
     }
     names = dict(zip("ABCDE", columns, strict=True))
     renamed = {f"Value #{name}": column for name, column in names.items()}
+    renamed |= {"library": "Library", "source": "Line"}
     table = panel(
         "table",
         "Services, by time to limit",
@@ -161,12 +162,14 @@ def dashboard() -> Json:
         count("Leaking", 0, "count(memwatchdog_service_leaking == 1)", "red"),
         count(
             "Reach a limit within a day",
-            6,
+            4,
             "count(memwatchdog_service_time_to_limit_seconds < 86400)",
             "red",
         ),
-        count("Targets missing", 12, "count(memwatchdog_target_processes == 0)", "orange"),
-        count("Processes watched", 18, "sum(memwatchdog_target_processes)", "green"),
+        count("Targets missing", 8, "count(memwatchdog_target_processes == 0)", "orange"),
+        count("Regions denied", 12, "sum(memwatchdog_target_unreadable_processes)", "orange"),
+        count("Limits denied", 16, "sum(memwatchdog_target_hidden_limits)", "orange"),
+        count("Processes watched", 20, "sum(memwatchdog_target_processes)", "green"),
         fleet(),
         row | {"gridPos": {"x": 0, "y": 12, "w": 24, "h": 1}},
         *process(),

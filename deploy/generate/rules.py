@@ -21,7 +21,7 @@ class Rule(NamedTuple):
 
 
 CAUSE = "memwatchdog_service_rise_per_second"
-CAUSE_LABELS = ("signal", "unit", "region", "library")
+CAUSE_LABELS = ("signal", "unit", "region", "library", "source")
 
 SERVICE = "{{ $labels.service }} on {{ $labels.instance }}"
 TARGET = "{{ $labels.target }} on {{ $labels.instance }}"
@@ -31,6 +31,7 @@ LEAK = (
     '{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}'
     "{{ with $region }}, in the {{ . }} region{{ end }}"
     "{{ with $library }}, kept by {{ . }}{{ end }}"
+    "{{ with $source }}, at {{ . }}{{ end }}"
 )
 
 RULES = (

@@ -9,15 +9,17 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
-        }} is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne
-        $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }}
-        {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
-        }}, kept by {{ . }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
+        }}{{ $labels.service }} on {{ $labels.instance }} is confirmed to be leaking{{ if eq $unit
+        "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{
+        else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in
+        the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source }},
+        at {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleakconfirmed
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleakconfirmed
   - alert: MemwatchdogLeaking
     expr: memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1
     for: 0s
@@ -25,15 +27,16 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
-        }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory"
-        }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{
-        end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ .
-        }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
+        }}{{ $labels.service }} on {{ $labels.instance }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024
+        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
+        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
+        with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleaking
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
   - alert: MemwatchdogLimitNear
     expr: memwatchdog_service_time_to_limit_seconds < 3600 and (memwatchdog_service_leaking == 1 or
       memwatchdog_service_near_limit == 1)
@@ -42,15 +45,17 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ end }}{{ $labels.service }} on {{ $labels.instance
-        }} runs out of room in {{ humanizeDuration $value }}{{ if $signal }}: it grows{{ if eq $unit
-        "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{
-        else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in
-        the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
+        }}{{ $labels.service }} on {{ $labels.instance }} runs out of room in {{ humanizeDuration
+        $value }}{{ if $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{
+        if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate
+        }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
+        }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
   - alert: MemwatchdogOomKill
     expr: increase(memwatchdog_oom_kills_total[30m]) > 0
     for: 0s
@@ -59,6 +64,7 @@ groups:
     annotations:
       summary: The OOM killer took a process of {{ $labels.target }} on {{ $labels.instance }}
       runbook: docs/alerts.md#memwatchdogoomkill
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogoomkill
   - alert: MemwatchdogTargetMissing
     expr: memwatchdog_target_processes == 0
     for: 10m
@@ -67,6 +73,7 @@ groups:
     annotations:
       summary: No process matches {{ $labels.target }} on {{ $labels.instance }}
       runbook: docs/alerts.md#memwatchdogtargetmissing
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
   - alert: MemwatchdogCaptureFailed
     expr: increase(memwatchdog_captures_total{result="failed"}[30m]) > 0
     for: 0s
@@ -76,6 +83,7 @@ groups:
       summary: The {{ $labels.method }} capture of {{ $labels.target }} on {{ $labels.instance }}
         failed
       runbook: docs/alerts.md#memwatchdogcapturefailed
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogcapturefailed
   - alert: MemwatchdogStorageDown
     expr: memwatchdog_storage_up == 0
     for: 10m
@@ -84,6 +92,7 @@ groups:
     annotations:
       summary: memwatchdog on {{ $labels.instance }} cannot write its history
       runbook: docs/alerts.md#memwatchdogstoragedown
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
   - alert: MemwatchdogStalled
     expr: memwatchdog_stalled == 1
     for: 2m
@@ -92,6 +101,7 @@ groups:
     annotations:
       summary: memwatchdog on {{ $labels.instance }} has stopped sampling
       runbook: docs/alerts.md#memwatchdogstalled
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstalled
   - alert: MemwatchdogAbsent
     expr: up == 0 and on(job, instance) last_over_time(memwatchdog_build_info[7d]) or absent(memwatchdog_build_info)
       unless on() (up == 0 and on(job, instance) last_over_time(memwatchdog_build_info[7d]))
@@ -102,3 +112,4 @@ groups:
       summary: '{{ with $labels.instance }}memwatchdog on {{ . }} does not answer{{ else }}No memwatchdog
         is being scraped{{ end }}'
       runbook: docs/alerts.md#memwatchdogabsent
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogabsent

@@ -12,7 +12,7 @@ tests:
         values: 0 0 0 1 0
       - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap"}'
         values: _ 11942.1156 stale
-      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap",library="libvendor.so"}'
+      - series: 'memwatchdog_service_rise_per_second{instance="edge",service="app",signal="memory",unit="bytes",region="heap",library="libvendor.so",source="trainer.py:88"}'
         values: _ _ 11942.1156x2
     alert_rule_test:
       - eval_time: 0m
@@ -24,13 +24,15 @@ tests:
             exp_annotations:
               summary: app on edge is leaking 41MiB/h, in the heap region
               runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
       - eval_time: 2m
         alertname: MemwatchdogLeaking
         exp_alerts:
           - exp_labels: {instance: edge, service: app, severity: warning}
             exp_annotations:
-              summary: app on edge is leaking 41MiB/h, in the heap region, kept by libvendor.so
+              summary: app on edge is leaking 41MiB/h, in the heap region, kept by libvendor.so, at trainer.py:88
               runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
       - eval_time: 2m
         alertname: MemwatchdogLeakConfirmed
       - eval_time: 3m
@@ -40,8 +42,9 @@ tests:
         exp_alerts:
           - exp_labels: {instance: edge, service: app, severity: critical}
             exp_annotations:
-              summary: app on edge is confirmed to be leaking 41MiB/h, in the heap region, kept by libvendor.so
+              summary: app on edge is confirmed to be leaking 41MiB/h, in the heap region, kept by libvendor.so, at trainer.py:88
               runbook: docs/alerts.md#memwatchdogleakconfirmed
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleakconfirmed
       - eval_time: 4m
         alertname: MemwatchdogLeakConfirmed
 
@@ -62,6 +65,7 @@ tests:
             exp_annotations:
               summary: app on edge is leaking 900 threads/h
               runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
       - eval_time: 1m
         alertname: MemwatchdogLeaking
         exp_alerts:
@@ -69,6 +73,7 @@ tests:
             exp_annotations:
               summary: app on edge is leaking 3.516MiB/h (gpu)
               runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
       - eval_time: 2m
         alertname: MemwatchdogLeaking
         exp_alerts:
@@ -76,6 +81,7 @@ tests:
             exp_annotations:
               summary: app on edge is leaking
               runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
 
   - name: a limit is near for a leak or a fast climb, but not for a warm-up
     interval: 1m
@@ -98,6 +104,7 @@ tests:
             exp_annotations:
               summary: app on edge runs out of room in 10m 0s
               runbook: docs/alerts.md#memwatchdoglimitnear
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
       - eval_time: 2m
         alertname: MemwatchdogLimitNear
         exp_alerts:
@@ -105,6 +112,7 @@ tests:
             exp_annotations:
               summary: 'app on edge runs out of room in 10m 0s: it grows 41MiB/h, in the heap region'
               runbook: docs/alerts.md#memwatchdoglimitnear
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
       - eval_time: 3m
         alertname: MemwatchdogLimitNear
 
@@ -123,6 +131,7 @@ tests:
             exp_annotations:
               summary: The OOM killer took a process of app on edge
               runbook: docs/alerts.md#memwatchdogoomkill
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogoomkill
       - eval_time: 40m
         alertname: MemwatchdogOomKill
 
@@ -141,6 +150,7 @@ tests:
             exp_annotations:
               summary: No process matches app on edge
               runbook: docs/alerts.md#memwatchdogtargetmissing
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
 
   - name: a capture fails; one refused in its cooldown is no news
     interval: 1m
@@ -159,6 +169,7 @@ tests:
             exp_annotations:
               summary: The core capture of app on edge failed
               runbook: docs/alerts.md#memwatchdogcapturefailed
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogcapturefailed
 
   - name: the disk stays full
     interval: 1m
@@ -175,6 +186,7 @@ tests:
             exp_annotations:
               summary: memwatchdog on edge cannot write its history
               runbook: docs/alerts.md#memwatchdogstoragedown
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
 
   - name: sampling stalls
     interval: 1m
@@ -191,6 +203,7 @@ tests:
             exp_annotations:
               summary: memwatchdog on edge has stopped sampling
               runbook: docs/alerts.md#memwatchdogstalled
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstalled
 
   - name: a daemon stops answering; another job's outage is not ours
     interval: 1m
@@ -211,6 +224,7 @@ tests:
             exp_annotations:
               summary: memwatchdog on edge does not answer
               runbook: docs/alerts.md#memwatchdogabsent
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogabsent
 
   - name: none is scraped at all
     interval: 1m
@@ -225,3 +239,4 @@ tests:
             exp_annotations:
               summary: No memwatchdog is being scraped
               runbook: docs/alerts.md#memwatchdogabsent
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogabsent

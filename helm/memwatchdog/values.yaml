@@ -8,13 +8,20 @@ profile: watch
 image:
   repository: memwatchdog # None is published: see docs/kubernetes.md.
   tag: "" # The chart's appVersion.
+  digest: "" # sha256:..., which takes the place of the tag.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+fullnameOverride: ""
+
+# For the chart's own pods: the DaemonSet's, and the example's.
+podAnnotations: {}
+podLabels: {}
 
 # As [[targets]] in config.example.toml. With none, the largest processes in sight are watched.
 targets: []
 #  - name: inference
 #    comm: trtserver
+#  - {namespace: shop, pod: web-*, container: app} # In daemonset mode.
 
 # What the capture profile takes on alert, for targets that do not say.
 capture: [blame, heap, core]
@@ -25,6 +32,17 @@ settings: {}
 
 # More variables, for a secret such as MEMWATCHDOG_NOTIFY__WEBHOOK.
 env: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# The runtime's default AppArmor profile lets the daemon read only containers under that same
+# profile. {type: Unconfined} lets it read privileged and unconfined ones too.
+appArmorProfile: {}
+# The default profiles of older CRI-O and Podman refuse tracing with PERFMON alone. Name a Localhost
+# profile that allows perf_event_open, or add SYS_ADMIN below.
+seccompProfile: {type: RuntimeDefault}
+extraCapabilities: [] # Not for a sidecar that only watches, which does not run as root.
 
 port: 19256
 
@@ -32,6 +50,10 @@ state:
   # History gets a tenth of it, up to 256Mi, and incidents seven tenths. The rest is a margin,
   # because a volume over its limit evicts the pod. By default 512Mi, or 4Gi to capture.
   sizeLimit: ""
+
+evidence:
+  # A PersistentVolumeClaim on which incidents outlive the pod, each pod's in a folder of its name.
+  existingClaim: ""
 
 # By default a request of 10m and 64Mi, and a limit of 192Mi, or 768Mi to capture.
 resources: {}
@@ -41,6 +63,8 @@ sidecar:
   # The watch profile must have the app's user and group. null takes them from the pod.
   runAsUser: null
   runAsGroup: null
+  # The container whose memory limit is passed in, for when its cgroup may not be read.
+  appContainer: ""
 
 example:
   enabled: auto # auto means when this chart is installed by itself, and not as a dependency.
@@ -51,7 +75,10 @@ daemonset:
   hostPath: /var/lib/memwatchdog # History outlives the pod there. "" uses an emptyDir.
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
+  affinity: {}
   priorityClassName: ""
+  serviceAccountName: ""
+  updateStrategy: {type: RollingUpdate}
 
 podMonitor: # Needs the Prometheus operator. It scrapes every port named `memwatchdog`.
   enabled: false
@@ -60,6 +87,7 @@ podMonitor: # Needs the Prometheus operator. It scrapes every port named `memwat
 prometheusRule:
   enabled: false
   labels: {}
+  runbookUrl: "" # Where your people can read docs/alerts.md.
 dashboard: # A ConfigMap for Grafana's dashboard loader.
   enabled: false
   labels: {grafana_dashboard: "1"}

@@ -59,7 +59,7 @@ def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
     ):
         assert re.fullmatch(
             rf"app on {instance} is confirmed to be leaking [\d.]+[MG]iB/h, "
-            r"in the heap region, kept by libz\.so\S*",
+            r"in the heap region, kept by libz\.so\S*(, at service\.py:\d+)?",
             heard("firing"),
         )
         for expression in dashboard_queries():

@@ -6,6 +6,23 @@ from tests.support.kubernetes import api_server, render
 from tests.support.tools import ROOT
 
 CAPTURE = {"profile": "capture", "targets": [{"comm": "python3"}]}
+FLEET = {
+    "image": {"digest": "sha256:" + "ab" * 32},
+    "podAnnotations": {"team": "edge"},
+    "podLabels": {"tier": "1"},
+    "envFrom": [{"secretRef": {"name": "webhook"}}],
+    "extraVolumes": [{"name": "trust", "configMap": {"name": "trust"}}],
+    "extraVolumeMounts": [{"name": "trust", "mountPath": "/etc/ssl/certs"}],
+    "evidence": {"existingClaim": "leaks"},
+    "sidecar": {"appContainer": "app"},
+}
+NODES = {
+    "mode": "daemonset",
+    "profile": "capture",
+    "targets": [{"namespace": "shop", "pod": "web-*", "container": "app"}],
+    "appArmorProfile": {"type": "Unconfined"},
+    "extraCapabilities": ["SYS_ADMIN"],
+}
 APPLY = ("apply", "--warnings-as-errors", "--filename=-")
 pytestmark = pytest.mark.xdist_group("api-server")
 
@@ -31,6 +48,8 @@ def offer(kubectl, namespace, values):
     [
         ("restricted", {"dashboard": {"enabled": True}}),
         ("restricted", {"sidecar": {"native": False, "runAsUser": 2000}}),
+        ("restricted", FLEET),
+        ("privileged", FLEET | NODES),
         ("privileged", CAPTURE),
         ("privileged", {"mode": "daemonset"}),
         ("privileged", CAPTURE | {"mode": "daemonset", "daemonset": {"hostPath": ""}}),

@@ -76,6 +76,10 @@ def test_the_daemon_loads_its_settings_and_its_quotas_fit_the_volume(limit, monk
         ({"targets": [{"name": "x"}]}, "comm"),
         ({"profile": "capture"}, "add `targets`"),
         ({"targets": [{"comm": "x", "capture": ["core"]}]}, "profile: capture"),
+        ({"targets": [{"pod": "web-*"}]}, "mode: daemonset"),
+        ({"extraCapabilities": ["SYS_ADMIN"]}, "profile: capture"),
+        ({"image": {"digest": "latest"}}, "digest"),
+        ({"appArmorProfile": {"type": "unconfined"}}, "Unconfined"),
     ],
 )
 def test_wrong_values_are_refused(values, words):
@@ -83,6 +87,80 @@ def test_wrong_values_are_refused(values, words):
 
     assert done.returncode
     assert words in done.stderr
+
+
+def test_the_apps_limit_is_passed_in(monkeypatch):
+    first, second, *_ = daemon_in(pod({"sidecar": {"appContainer": "app"}}))["env"]
+
+    monkeypatch.setenv(second["name"], second["value"].replace(f"$({first['name']})", "268435456"))
+
+    wanted = {"containerName": "app", "resource": "limits.memory"}
+    assert first["valueFrom"] == {"resourceFieldRef": wanted}
+    assert load_settings(None).watch_rules.fallback_limit_bytes == 2**28
+
+
+def test_each_pod_keeps_its_incidents_in_its_own_folder_of_the_claim():
+    spec = pod({"evidence": {"existingClaim": "leaks"}})
+
+    sidecar, volume = daemon_in(spec), spec["volumes"][-1]
+    (mount,) = (one for one in sidecar["volumeMounts"] if one["name"] == volume["name"])
+    variables = {one["name"]: one for one in sidecar["env"]}
+    assert volume["persistentVolumeClaim"] == {"claimName": "leaks"}
+    assert mount["mountPath"] == variables["MEMWATCHDOG_STATE_DIR"]["value"] + "/incidents"
+    name = variables[mount["subPathExpr"].strip("$()")]
+    assert name["valueFrom"] == {"fieldRef": {"fieldPath": "metadata.name"}}
+
+
+@pytest.mark.parametrize("mode", ["sidecar", "daemonset"])
+def test_the_usual_values_reach_the_pod(mode):
+    digest = "sha256:" + "ab" * 32
+    values = {
+        "mode": mode,
+        "image": {"digest": digest},
+        "fullnameOverride": "leaks",
+        "podAnnotations": {"team": "edge"},
+        "podLabels": {"tier": "1", "app.kubernetes.io/name": "would break the selector"},
+    }
+
+    (workload,) = render(values).values()
+
+    pods = workload["spec"]["template"]
+    assert workload["metadata"]["name"].startswith("leaks")
+    assert daemon_in(pods["spec"])["image"] == f"memwatchdog@{digest}"
+    assert pods["metadata"]["annotations"]["team"] == "edge"
+    assert pods["metadata"]["labels"] == workload["spec"]["selector"]["matchLabels"] | {"tier": "1"}
+
+
+@pytest.mark.parametrize(("version", "is_field"), [("1.29.0", False), ("1.30.0", True)])
+def test_apparmor_is_set_as_that_kubernetes_takes_it(version, is_field):
+    profile = {"type": "Localhost", "localhostProfile": "watcher"}
+    values = {"mode": "daemonset", "appArmorProfile": profile}
+
+    pods = render(values, "--kube-version", version)["DaemonSet"]["spec"]["template"]
+
+    annotation = {"container.apparmor.security.beta.kubernetes.io/memwatchdog": "localhost/watcher"}
+    context = daemon_in(pods["spec"])["securityContext"]
+    found = context.get("appArmorProfile"), pods["metadata"]["annotations"]
+    assert found == ((profile, {}) if is_field else (None, annotation))
+
+
+def test_tracing_can_be_allowed_where_perfmon_is_not_enough():
+    profile = {"type": "Localhost", "localhostProfile": "perf.json"}
+
+    spec = pod(CAPTURE | {"seccompProfile": profile, "extraCapabilities": ["SYS_ADMIN"]})
+
+    context = daemon_in(spec)["securityContext"]
+    assert context["seccompProfile"] == profile
+    assert context["capabilities"]["add"][-2:] == ["PERFMON", "SYS_ADMIN"]
+
+
+def test_the_rules_link_to_your_runbook():
+    values = {"prometheusRule": {"enabled": True, "runbookUrl": "https://wiki.example/leaks"}}
+
+    (group,) = render(values)["PrometheusRule"]["spec"]["groups"]
+
+    links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in group["rules"]}
+    assert links == {name: f"https://wiki.example/leaks#{name.lower()}" for name in links} != {}
 
 
 def test_the_schema_knows_every_setting():

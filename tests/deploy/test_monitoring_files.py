@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from deploy.generate.__main__ import files
+from deploy.generate.alerting import FOLDER
 from deploy.generate.rules import RULES
 from tests.support.tools import ROOT, TOOLS, need, unavailable
 
@@ -111,7 +112,7 @@ def test_the_alert_provisioning_holds_together():
         "datasources"
     ]
 
-    assert (group["orgId"], group["name"], group["folder"]) == (1, "memwatchdog", "memwatchdog")
+    assert (group["orgId"], group["name"], group["folder"]) == (1, "memwatchdog", FOLDER)
     for rule in group["rules"]:
         sources = {node["refId"]: node["datasourceUid"] for node in rule["data"]}
         assert sources.pop(rule["condition"]) == "__expr__"
@@ -120,10 +121,29 @@ def test_the_alert_provisioning_holds_together():
         assert len(rule["uid"]) <= 40
 
 
+def test_the_dashboard_is_not_named_as_its_folder():
+    provisioning = yaml.safe_load((PROVISIONING / "dashboards/memwatchdog.yml").read_text())
+
+    assert provisioning["providers"][0]["folder"] == FOLDER
+    assert FOLDER.lower() != DASHBOARD["title"].lower()
+
+
+def test_every_copy_of_the_rules_takes_your_runbooks_address():
+    texts = [
+        text for path, text in files("https://wiki.example/leaks").items() if path.suffix == ".yml"
+    ]
+
+    for rules in (yaml.safe_load(text)["groups"][0]["rules"] for text in texts):
+        assert [rule["annotations"]["runbook_url"] for rule in rules] == [
+            f"https://wiki.example/leaks#{rule.name.lower()}" for rule in RULES
+        ]
+    assert len(texts) == 3
+
+
 def test_compose_accepts_its_file_and_finds_what_it_mounts():
     project = json.loads(run(need("docker-compose"), "config", "--format", "json", cwd=DEPLOY))
 
     volumes = [volume for service in project["services"].values() for volume in service["volumes"]]
     bound = [ROOT / volume["source"] for volume in volumes if volume["type"] == "bind"]
-    assert len(bound) == 3
+    assert len(bound) == 4
     assert all(path.exists() for path in bound)

@@ -19,6 +19,9 @@
   {{- if and .capture (not $captures) -}}
     {{- fail "A target asks for a capture: set `profile: capture`, or remove that" -}}
   {{- end -}}
+  {{- if and (ne $.Values.mode "daemonset") (or .namespace .pod .container) -}}
+    {{- fail "A sidecar cannot see containers' names: match by comm or cmdline, or set `mode: daemonset`" -}}
+  {{- end -}}
   {{- if and $captures (not (hasKey . "capture")) }}{{ $_ := set . "capture" $.Values.capture }}{{ end -}}
   {{- $targets = append $targets . -}}
 {{- end -}}
@@ -34,12 +37,36 @@
 {{- end -}}
 
 env:
+  {{- if .Values.evidence.existingClaim }}
+  - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  {{- end }}
+  {{- if and (eq .Values.mode "daemonset") (not .Values.settings.host_name) }}
+  - {name: MEMWATCHDOG_HOST_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  {{- end }}
+  {{- if and (eq .Values.mode "sidecar") .Values.sidecar.appContainer (not .Values.settings.fallback_limit) }}
+  - name: APP_LIMIT_BYTES
+    valueFrom:
+      resourceFieldRef: {containerName: {{ quote .Values.sidecar.appContainer }}, resource: limits.memory}
+  - {name: MEMWATCHDOG_FALLBACK_LIMIT, value: $(APP_LIMIT_BYTES)B}
+  {{- end }}
   {{- range $key, $value := mergeOverwrite $settings (deepCopy .Values.settings) }}
   - name: MEMWATCHDOG_{{ upper $key }}
     {{- /* Kubernetes reads $ as the start of a variable. */}}
     value: {{ kindIs "string" $value | ternary $value (toRawJson $value) | replace "$" "$$" | quote }}
   {{- end }}
   {{- with .Values.env }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- with .Values.envFrom }}
+envFrom: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Before Kubernetes 1.30, a container's AppArmor profile is an annotation of its pod. */}}
+{{- define "memwatchdog.annotations" -}}
+{{- $profile := .Values.appArmorProfile -}}
+{{- if and $profile (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- $names := dict "RuntimeDefault" "runtime/default" "Unconfined" "unconfined" "Localhost" (print "localhost/" $profile.localhostProfile) -}}
+container.apparmor.security.beta.kubernetes.io/memwatchdog: {{ get $names $profile.type | quote }}
+{{- end -}}
 {{- end }}
 
 {{/* Capabilities do nothing for a user other than root. docs/security.md says what each is for. */}}
@@ -48,15 +75,20 @@ env:
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  seccompProfile: {type: RuntimeDefault}
+  seccompProfile: {{ toJson .Values.seccompProfile }}
+  {{- if and .Values.appArmorProfile (not (include "memwatchdog.annotations" .)) }}
+  appArmorProfile: {{ toJson .Values.appArmorProfile }}
+  {{- end }}
   {{- if or $captures (eq .Values.mode "daemonset") }}
   runAsNonRoot: false
   runAsUser: 0
   runAsGroup: 0
   capabilities:
     drop: [ALL]
-    add: [SYS_PTRACE, {{ $captures | ternary "DAC_OVERRIDE, KILL, PERFMON" "DAC_READ_SEARCH" }}]
+    add: [SYS_PTRACE, {{ $captures | ternary "DAC_OVERRIDE, KILL, PERFMON" "DAC_READ_SEARCH" }}
+      {{- range .Values.extraCapabilities }}, {{ . }}{{ end }}]
   {{- else }}
+  {{- if .Values.extraCapabilities }}{{ fail "extraCapabilities do nothing for a sidecar that only watches: set `profile: capture`" }}{{ end }}
   runAsNonRoot: {{ ne (toString .Values.sidecar.runAsUser) "0" }}
   {{- range $key, $id := pick .Values.sidecar "runAsUser" "runAsGroup" }}
   {{- if not (kindIs "invalid" $id) }}
@@ -84,6 +116,13 @@ resources: {{- toYaml (.Values.resources | default $resources) | nindent 2 }}
 {{- define "memwatchdog.mounts" -}}
 - {name: memwatchdog-state, mountPath: /var/lib/memwatchdog}
 - {name: memwatchdog-tmp, mountPath: /tmp}
+{{- if .Values.evidence.existingClaim }}
+{{- /* History stays on the node: SQLite is not safe on a network file system. */}}
+- {name: memwatchdog-evidence, mountPath: /var/lib/memwatchdog/incidents, subPathExpr: $(POD_NAME)}
+{{- end }}
+{{- range .Values.extraVolumeMounts }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "memwatchdog.volumes" -}}
@@ -95,4 +134,11 @@ resources: {{- toYaml (.Values.resources | default $resources) | nindent 2 }}
   {{- end }}
 - name: memwatchdog-tmp
   emptyDir: {}
+{{- with .Values.evidence.existingClaim }}
+- name: memwatchdog-evidence
+  persistentVolumeClaim: {claimName: {{ quote . }}}
+{{- end }}
+{{- range .Values.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
 {{- define "memwatchdog.name" -}}
-{{- contains "memwatchdog" .Release.Name | ternary .Release.Name (print .Release.Name "-memwatchdog") | trunc 54 | trimSuffix "-" -}}
+{{- $usual := contains "memwatchdog" .Release.Name | ternary .Release.Name (print .Release.Name "-memwatchdog") -}}
+{{- .Values.fullnameOverride | default $usual | trunc 54 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "memwatchdog.selector" -}}
@@ -21,7 +22,17 @@ labels:
   {{- end }}
 {{- end }}
 
+{{/* For the chart's own pods. Takes a list: the chart's scope, and further annotations. */}}
+{{- define "memwatchdog.podMetadata" -}}
+{{- $scope := index . 0 -}}
+{{- $appArmor := include "memwatchdog.annotations" $scope | fromYaml -}}
+labels: {{ merge (include "memwatchdog.selector" $scope | fromYaml) $scope.Values.podLabels | toJson }}
+annotations: {{ merge dict $scope.Values.podAnnotations $appArmor (index . 1) | toJson }}
+{{- end }}
+
 {{- define "memwatchdog.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $version := print ":" (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- with .Values.image.digest }}{{ $version = print "@" . }}{{ end -}}
+image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}

@@ -5,15 +5,17 @@ metadata: {{- include "memwatchdog.metadata" (list . "" dict) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "memwatchdog.selector" . | nindent 6 }}
+  updateStrategy: {{ toJson .Values.daemonset.updateStrategy }}
   template:
-    metadata:
-      labels: {{- include "memwatchdog.selector" . | nindent 8 }}
+    metadata: {{- include "memwatchdog.podMetadata" (list . dict) | nindent 6 }}
     spec:
       hostPID: true
       automountServiceAccountToken: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.daemonset.nodeSelector }}
       tolerations: {{ toJson .Values.daemonset.tolerations }}
+      affinity: {{ toJson .Values.daemonset.affinity }}
+      serviceAccountName: {{ quote .Values.daemonset.serviceAccountName }}
       priorityClassName: {{ quote .Values.daemonset.priorityClassName }}
       containers:
         - {{ include "memwatchdog.daemon" . | indent 10 | trim }}

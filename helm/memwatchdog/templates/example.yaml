@@ -8,10 +8,8 @@ spec:
   selector:
     matchLabels: {{- include "memwatchdog.selector" . | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "memwatchdog.selector" . | nindent 8 }}
-      annotations:
-        kubectl.kubernetes.io/default-container: memwatchdog
+    {{- $annotations := dict "kubectl.kubernetes.io/default-container" "memwatchdog" }}
+    metadata: {{- include "memwatchdog.podMetadata" (list . $annotations) | nindent 6 }}
     spec:
       shareProcessNamespace: true
       automountServiceAccountToken: false

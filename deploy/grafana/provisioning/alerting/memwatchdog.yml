@@ -3,7 +3,7 @@ apiVersion: 1
 groups:
 - orgId: 1
   name: memwatchdog
-  folder: memwatchdog
+  folder: Memory leaks
   interval: 30s
   rules:
   - uid: MemwatchdogLeakConfirmed
@@ -27,8 +27,8 @@ groups:
       model:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leak_confirmed
-          == 1) or ignoring(signal, unit, region, library) (memwatchdog_service_leak_confirmed ==
-          1)
+          == 1) or ignoring(signal, unit, region, library, source) (memwatchdog_service_leak_confirmed
+          == 1)
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -47,12 +47,14 @@ groups:
     annotations:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
-        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
-        {{ $labels.instance }} is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024
-        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
-        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
-        with $library }}, kept by {{ . }}{{ end }}'
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
+        "source" }}{{ $labels.service }} on {{ $labels.instance }} is confirmed to be leaking{{ if
+        eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{
+        end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region
+        }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source
+        }}, at {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleakconfirmed
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleakconfirmed
   - uid: MemwatchdogLeaking
     title: MemwatchdogLeaking
     condition: firing
@@ -74,8 +76,8 @@ groups:
       model:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leaking
-          == 1 unless memwatchdog_service_leak_confirmed == 1) or ignoring(signal, unit, region, library)
-          (memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1)
+          == 1 unless memwatchdog_service_leak_confirmed == 1) or ignoring(signal, unit, region, library,
+          source) (memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1)
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -94,12 +96,14 @@ groups:
     annotations:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
-        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
-        {{ $labels.instance }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if
-        ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate
-        }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
-        }}, kept by {{ . }}{{ end }}'
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
+        "source" }}{{ $labels.service }} on {{ $labels.instance }} is leaking{{ if eq $unit "bytes"
+        }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else
+        if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the
+        {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at
+        {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleaking
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
   - uid: MemwatchdogLimitNear
     title: MemwatchdogLimitNear
     condition: firing
@@ -123,8 +127,8 @@ groups:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_time_to_limit_seconds
           < 3600 and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1)) or
-          ignoring(signal, unit, region, library) (memwatchdog_service_time_to_limit_seconds < 3600
-          and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1))
+          ignoring(signal, unit, region, library, source) (memwatchdog_service_time_to_limit_seconds
+          < 3600 and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1))
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -143,13 +147,14 @@ groups:
     annotations:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
-        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $labels.service }} on
-        {{ $labels.instance }} runs out of room in {{ humanizeDuration $values.value.Value }}{{ if
-        $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal
-        "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal
-        }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by
-        {{ . }}{{ end }}{{ end }}'
+        "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
+        "source" }}{{ $labels.service }} on {{ $labels.instance }} runs out of room in {{ humanizeDuration
+        $values.value.Value }}{{ if $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024
+        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
+        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
+        with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
   - uid: MemwatchdogOomKill
     title: MemwatchdogOomKill
     condition: firing
@@ -180,6 +185,7 @@ groups:
     annotations:
       summary: The OOM killer took a process of {{ $labels.target }} on {{ $labels.instance }}
       runbook: docs/alerts.md#memwatchdogoomkill
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogoomkill
   - uid: MemwatchdogTargetMissing
     title: MemwatchdogTargetMissing
     condition: firing
@@ -210,6 +216,7 @@ groups:
     annotations:
       summary: No process matches {{ $labels.target }} on {{ $labels.instance }}
       runbook: docs/alerts.md#memwatchdogtargetmissing
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
   - uid: MemwatchdogCaptureFailed
     title: MemwatchdogCaptureFailed
     condition: firing
@@ -241,6 +248,7 @@ groups:
       summary: The {{ $labels.method }} capture of {{ $labels.target }} on {{ $labels.instance }}
         failed
       runbook: docs/alerts.md#memwatchdogcapturefailed
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogcapturefailed
   - uid: MemwatchdogStorageDown
     title: MemwatchdogStorageDown
     condition: firing
@@ -271,6 +279,7 @@ groups:
     annotations:
       summary: memwatchdog on {{ $labels.instance }} cannot write its history
       runbook: docs/alerts.md#memwatchdogstoragedown
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
   - uid: MemwatchdogStalled
     title: MemwatchdogStalled
     condition: firing
@@ -301,6 +310,7 @@ groups:
     annotations:
       summary: memwatchdog on {{ $labels.instance }} has stopped sampling
       runbook: docs/alerts.md#memwatchdogstalled
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstalled
   - uid: MemwatchdogAbsent
     title: MemwatchdogAbsent
     condition: firing
@@ -333,3 +343,4 @@ groups:
       summary: '{{ with $labels.instance }}memwatchdog on {{ . }} does not answer{{ else }}No memwatchdog
         is being scraped{{ end }}'
       runbook: docs/alerts.md#memwatchdogabsent
+      runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogabsent
