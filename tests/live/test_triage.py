@@ -69,3 +69,13 @@ def test_either_tool_obeys_suppressions_from_either_log(writer, reader, tmp_path
     rules = tmp_path / "rules.supp"
     memwatchdog("triage", "--suppressions", rules, "--tool", reader, input=run(writer, 1))
     assert memwatchdog_json("triage", input=run(reader, 5, rules))["leaked_bytes"] == 0
+
+
+def test_a_program_that_checks_itself_again_and_again_counts_once(tmp_path):
+    program = build("triage/checks.c", "-O0", "-fsanitize=leak")
+
+    log = subprocess.run([program], capture_output=True, text=True).stderr
+
+    assert log.count("SUMMARY") == 8
+    found = memwatchdog_json("triage", input=log, status=1)
+    assert (found["leaked_bytes"], found["reports"]) == (2 * 3 * 1000, 2)

@@ -65,6 +65,34 @@ VALGRIND = """\
 ==7==    still reachable: 2,048 bytes in 1 blocks
 ==7==         suppressed: 0 bytes in 0 blocks
 """
+CUDA = """\
+========= COMPUTE-SANITIZER
+========= Program hit cudaErrorInvalidValue (error 1) on CUDA API call to cudaMemcpy.
+=========     Saved host backtrace up to driver entry point at error
+=========     Host Frame:copy [0x99]
+=========                in /lib/libother.so
+=========
+========= Leaked 1,048,576 bytes at 0x7f1100200000
+=========     Saved host backtrace up to driver entry point at allocation time
+=========     Host Frame: [0x2aa10b]
+=========                in /lib/x86_64-linux-gnu/libcuda.so.1
+=========     Host Frame: [0x4138f]
+=========                in /opt/app/serve
+=========     Host Frame:cudaMalloc [0x55d38]
+=========                in /opt/app/serve
+=========     Host Frame:src/plan.cpp:31:net::Plan::grow(int) [0x21f0]
+=========                in /opt/lib/libnet.so.2
+=========     Host Frame:main [0x1200]
+=========                in /opt/app/serve
+=========
+========= Leaked 512 bytes at 0x7f1100400000
+=========     Saved host backtrace up to driver entry point at allocation time
+=========         Host Frame: cudaHostAlloc [0x527bb] in libcudart.so.12
+=========         Host Frame: cam_pin in cam.cu:25 [0x89bb] in libcam.so.2
+=========
+========= LEAK SUMMARY: 1049088 bytes leaked in 2 allocations
+========= ERROR SUMMARY: 3 errors
+"""
 XML = """\
 <?xml version="1.0"?>
 <valgrindoutput>
@@ -133,8 +161,9 @@ def triage_json(log):
         (LSAN, {"libcam.so.2": 300, "libcodec": 20}, ["cam_grab", "codec_open"]),
         (VALGRIND, {"liblist.so.1": 1000, "libcam.so.2": 16}, ["list_add", "cam_open"]),
         (XML, {"libcam.so.2": 48}, ["grab<int>(a&)"]),
+        (CUDA, {"libnet.so.2": 2**20, "libcam.so.2": 512}, ["net::Plan::grow(int)", "cam_pin"]),
     ],
-    ids=["lsan", "valgrind", "xml"],
+    ids=["lsan", "valgrind", "xml", "compute-sanitizer"],
 )
 def test_damage_changes_nothing(log, libraries, functions, damage):
     found = triage_json(DAMAGE[damage](log))

@@ -61,7 +61,7 @@ def command(
     one_time: bool,
     as_json: bool,
 ) -> None:
-    """Sum LeakSanitizer logs, or Valgrind's text or XML, by the library that allocated.
+    """Sum leak logs by library: LeakSanitizer's, Valgrind's or compute-sanitizer's.
 
     With no LOG, or "-", it reads standard input. A log may be up to 256 MiB. It exits 1 if
     anything is lost or, with a baseline, if what is lost has grown.
@@ -141,6 +141,11 @@ def _suppress(
     from memwatchdog.triage.records import Tool
     from memwatchdog.triage.suppressions import suppressions
 
+    if Tool.CUDA in tally.tools:
+        raise BadInput(
+            "Suppressions are written only from LeakSanitizer's and Valgrind's logs",
+            "Leave compute-sanitizer's log out, or use --baseline to set its known leaks aside",
+        )
     sites = tally.sites
     known = dict.fromkeys(site.owner.library for site in sites)
     for name in libraries:

@@ -42,7 +42,7 @@ def _show_totals(screen: Console, tally: LeakTotals) -> None:
     source = " and ".join(tool.label for tool in tally.tools)
     if tally.reports > 1:
         source += f", {tally.reports:,} reports"
-    verdict = f"Lost: {_amount(lost)}" if any(lost) else "Nothing is lost"
+    verdict = f"Lost: {_amount(lost, tally.gpu_bytes)}" if any(lost) else "Nothing is lost"
     style = "bold red" if tally.found_a_leak else "green"
     screen.print(Text.assemble((verdict, style), f" ({source})."))
     if tally.baseline:
@@ -85,9 +85,8 @@ def _show_libraries(
 
 def _show_site(screen: Console, site: LeakSite) -> None:
     owner = site.owner
-    title = Text.assemble(
-        (printable(owner.library), "bold"), f": {_amount(site.amount)} {_WORDS[site.state]}"
-    )
+    amount = _amount(site.amount, site.amount.bytes * site.is_gpu_memory)
+    title = Text.assemble((printable(owner.library), "bold"), f": {amount} {_WORDS[site.state]}")
     if site.trend and site.baseline:
         since = f" from {format_size(site.baseline.bytes)}" if site.trend == "grows" else ""
         title.append("; ").append(site.trend + since, _TREND_STYLES[site.trend])
@@ -113,8 +112,13 @@ def _describe(frame: LogFrame) -> str:
     return printable(frame._replace(function=function, file=file).describe())
 
 
-def _amount(amount: Amount) -> str:
-    return f"{format_size(amount.bytes)} in {amount.blocks:,} block{'s' * (amount.blocks != 1)}"
+def _amount(amount: Amount, gpu_bytes: int = 0) -> str:
+    size, blocks = format_size(amount.bytes), f"{amount.blocks:,} block{'s' * (amount.blocks != 1)}"
+    if not gpu_bytes:
+        return f"{size} in {blocks}"
+    if gpu_bytes == amount.bytes:
+        return f"{size} of GPU memory in {blocks}"
+    return f"{size} in {blocks}, of which {format_size(gpu_bytes)} is GPU memory"
 
 
 def _size(size_bytes: int) -> str:

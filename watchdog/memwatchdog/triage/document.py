@@ -4,20 +4,40 @@ from typing import Any
 
 from memwatchdog.model.text import printable
 from memwatchdog.triage.owners import UNKNOWN
-from memwatchdog.triage.records import LogFrame
+from memwatchdog.triage.records import LogFrame, Tool
 from memwatchdog.triage.tally import BlockState, LeakSite, LeakTotals, Library
 
 
 def remarks(tally: LeakTotals) -> list[str]:
     notes = []
     if tally.unrecorded_bytes:
+        why = (
+            "compute-sanitizer ran without --print-limit 0"
+            if tally.tools == [Tool.CUDA]
+            else "Valgrind ran without --leak-check=full"
+        )
         notes.append(
             f"{tally.unrecorded_bytes:,} of the lost bytes are in a summary but in no record, so "
-            "they have no library. The log was cut, or Valgrind ran without --leak-check=full."
+            f"they have no library. The log was cut, or {why}."
         )
     if tally.without_summary:
         notes.append("A report has no summary, so its totals are the sums of its records.")
-    if any(library.name == UNKNOWN for library in tally.libraries(BlockState.LOST)):
+    if tally.restated_reports:
+        notes.append(
+            "A process's later report states its earlier leaks again, so only its last counts. "
+            f"Reports left out: {tally.restated_reports:,}."
+        )
+    if tally.mixed_reports:
+        notes.append(
+            f"The lines of {tally.mixed_reports:,} reports are mixed. The total is right, but a "
+            "size may stand beside the wrong stack. LSAN_OPTIONS=log_path=FILE keeps them apart."
+        )
+    unplaced = {
+        s.tool for s in tally.sites if s.owner.library == UNKNOWN and s.state is BlockState.LOST
+    }
+    if Tool.CUDA in unplaced:
+        notes.append(f"{UNKNOWN} has no stack, as when a kernel allocated it on the device heap.")
+    if unplaced - {Tool.CUDA}:
         notes.append(
             f"{UNKNOWN} is code that the tool could not place, often a library that was unloaded. "
             "Skip dlclose, or give Valgrind --keep-debuginfo=yes."
@@ -36,6 +56,7 @@ def to_json(tally: LeakTotals, max_stacks: int) -> dict[str, Any]:
         "reports": tally.reports,
         "leaked_bytes": lost.bytes,
         "leaked_blocks": lost.blocks,
+        "gpu_bytes": tally.gpu_bytes,
         "unrecorded_bytes": tally.unrecorded_bytes,
         "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(BlockState.LOST)),
     }
@@ -70,6 +91,7 @@ def _library(library: Library, states: dict[str, BlockState], max_stacks: int) -
 def _stack(site: LeakSite) -> dict[str, Any]:
     document = {
         "state": site.state.value,
+        "memory": "gpu" if site.is_gpu_memory else "host",
         "bytes": site.amount.bytes,
         "blocks": site.amount.blocks,
         "function": site.owner.function and printable(site.owner.function),

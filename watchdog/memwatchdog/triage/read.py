@@ -1,4 +1,4 @@
-"""From the lines of a log, of either tool and in either form, to its reports."""
+"""From the lines of a log, of any of the tools and in any form, to its reports."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,8 @@ def read_reports(lines: Iterable[str], name: str) -> list[Report]:
         else:
             text.feed(line)
         gave_up = gave_up or "LeakSanitizer has encountered a fatal error" in line
-    begun = [*text.reports, *markup.reports]
+    from_text = text.finish()
+    begun = [*from_text, *markup.reports]
     if reports := [report for report in begun if report.has_result]:
         return reports
     if gave_up:
@@ -41,13 +42,18 @@ def read_reports(lines: Iterable[str], name: str) -> list[Report]:
             f"In {name}, LeakSanitizer gave up before it had checked anything",
             "Run the program outside gdb and strace; in a container, allow ptrace",
         )
-    if len(markup.reports) > 1 or any(one.tool is Tool.VALGRIND for one in text.reports):
+    if any(one.tool is Tool.CUDA for one in begun):
+        raise NoReport(
+            f"{name} is from compute-sanitizer, but holds no leak check",
+            "Run `compute-sanitizer --leak-check full`",
+        )
+    if len(markup.reports) > 1 or any(one.tool is Tool.VALGRIND for one in from_text):
         raise NoReport(
             f"{name} is from Valgrind, but holds no leak check",
             "Run `valgrind --leak-check=full`, and let the program exit without SIGKILL",
         )
     raise NoReport(
-        f"{name} holds no LeakSanitizer or Valgrind leak report",
-        "Both print to standard error, so save it with 2>FILE; "
+        f"{name} holds no LeakSanitizer or Valgrind leak report, and none from compute-sanitizer",
+        "Save both output streams, with >FILE 2>&1; "
         "LeakSanitizer prints nothing when it finds no leak",
     )

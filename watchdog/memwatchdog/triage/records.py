@@ -1,4 +1,4 @@
-"""What a leak checker said, in terms that LeakSanitizer and Valgrind share."""
+"""What a leak checker said, in terms that all of them share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,10 +12,11 @@ MAX_DEPTH = 256
 class Tool(str, Enum):
     LSAN = "lsan"
     VALGRIND = "valgrind"
+    CUDA = "compute-sanitizer"
 
     @property
     def label(self) -> str:
-        return "LeakSanitizer" if self is Tool.LSAN else "Valgrind"
+        return {Tool.LSAN: "LeakSanitizer", Tool.VALGRIND: "Valgrind"}.get(self, self.value)
 
 
 class Kind(str, Enum):
@@ -80,6 +81,10 @@ class Report:
     """The tool's own totals. LeakSanitizer gives one, which stands under DIRECT."""
     checked: bool = False
     """Whether the log shows that the check ran, even if it found nothing."""
+    restated: int = 0
+    """How many other reports of the same process it stands for."""
+    is_mixed: bool = False
+    """Whether its lines were mixed with another's, with no prefix to tell them apart."""
 
     @property
     def has_result(self) -> bool:

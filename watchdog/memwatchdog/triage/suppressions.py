@@ -19,10 +19,6 @@ _VALGRIND_KINDS = {
     BlockState.REACHABLE: "reachable",
 }
 _NOT_SPELT = ("std", "operator", "lambda")
-_HOW_TO_USE = {
-    Tool.LSAN: "LSAN_OPTIONS=suppressions=FILE",
-    Tool.VALGRIND: "valgrind --suppressions=FILE",
-}
 
 
 class Suppressions(NamedTuple):
@@ -45,7 +41,8 @@ def suppressions(
         elif site.state is BlockState.LOST:
             for pattern in _patterns(site.frames, site, tool):
                 spared[pattern].add(index)
-    parts, left_out = [f"# Written by memwatchdog triage. Use: {_HOW_TO_USE[tool]}\n"], 0
+    use = "LSAN_OPTIONS=suppressions" if tool is Tool.LSAN else "valgrind --suppressions"
+    parts, left_out = [f"# Written by memwatchdog triage. Use: {use}=FILE\n"], 0
     for (rule, state), group in groups.items():
         if not rule or (state is BlockState.LOST and _hides_any(rule, spared)):
             left_out += len(group)

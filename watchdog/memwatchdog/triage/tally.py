@@ -7,6 +7,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
+from memwatchdog.triage import cuda
 from memwatchdog.triage.owners import Owner, owner_of
 from memwatchdog.triage.records import Amount, Kind, LogFrame, Record, Report, Tool, total
 
@@ -39,6 +40,10 @@ class LeakSite:
     amount: Amount = field(default_factory=Amount)
     baseline: Amount | None = None
     """What it left in the short run, once compared with one."""
+
+    @property
+    def is_gpu_memory(self) -> bool:
+        return self.tool is Tool.CUDA and not cuda.is_pinned_host_memory(self.frames)
 
     @property
     def growth_bytes(self) -> int:
@@ -81,6 +86,9 @@ class LeakTotals:
         """Lost according to a summary, with no record to say where."""
         self.reports = 0
         self.without_summary = 0
+        self.restated_reports = 0
+        self.mixed_reports = 0
+        self._cuda_bytes = 0
         self.tools: list[Tool] = []
         self.baseline: LeakTotals | None = None
         self._sites: dict[Hashable, LeakSite] = {}
@@ -93,7 +101,8 @@ class LeakTotals:
             state, frames = _STATES[record.kind], tuple(record.frames)
             key = (state, tuple(map(_identity, frames)))
             if key not in self._sites:
-                self._sites[key] = LeakSite(state, report.tool, frames, owner_of(frames))
+                callers = cuda.from_the_allocator(frames) if report.tool is Tool.CUDA else frames
+                self._sites[key] = LeakSite(state, report.tool, frames, owner_of(callers))
             self._sites[key].amount = self._sites[key].amount.plus(amount)
             recorded[state] = recorded[state].plus(amount)
         for state in BlockState:
@@ -102,7 +111,10 @@ class LeakTotals:
             self.totals[state] = self.totals[state].plus(amount)
             if state is BlockState.LOST:
                 self.unrecorded_bytes += amount.bytes - recorded[state].bytes
+                self._cuda_bytes += amount.bytes * (report.tool is Tool.CUDA)
         self.reports += 1
+        self.restated_reports += report.restated
+        self.mixed_reports += report.is_mixed
         self.without_summary += not (report.summary or report.checked)
         if report.tool not in self.tools:
             self.tools.append(report.tool)
@@ -126,6 +138,14 @@ class LeakTotals:
     def sites(self) -> list[LeakSite]:
         return sorted(
             self._sites.values(), key=lambda s: (-max(s.growth_bytes, 0), -s.amount.bytes)
+        )
+
+    @property
+    def gpu_bytes(self) -> int:
+        """The part of what is lost that lies on a GPU."""
+        of_cuda = (site for site in self._sites.values() if site.tool is Tool.CUDA)
+        return self._cuda_bytes - sum(
+            site.amount.bytes for site in of_cuda if not site.is_gpu_memory
         )
 
     def libraries(self, *states: BlockState) -> list[Library]:

@@ -1,4 +1,4 @@
-"""Reads the text that LeakSanitizer and Valgrind print.
+"""Reads the text that LeakSanitizer, Valgrind and compute-sanitizer print.
 
 It looks for the tools' own phrases wherever they stand, not for lines. So timestamps, CI prefixes,
 the program's own output and lost line breaks need no rules of their own.
@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from memwatchdog.triage import cuda
 from memwatchdog.triage.frame_text import sanitizer_frame, valgrind_frame
+from memwatchdog.triage.lsan import LsanReports
 from memwatchdog.triage.records import MAX_DEPTH, Amount, Kind, LogFrame, Record, Report, Tool
 
 _NUMBER = r"(?<![\d,])\d[\d,]{0,25}"
@@ -42,13 +44,15 @@ _PHRASES = {
     rf"(?P<allocations>{_NUMBER}) allocation",
     "lsan_clean": "Suppressions used:",
     "lsan_objects": "Objects leaked above:",
+    **cuda.PHRASES,
 }
 _PHRASE = re.compile(
-    r"(?=[=#abdipsMHAEDISO\d])(?:"  # Only to be quick.
+    r"(?=[=#abdipsMHAEDISOCL\d])(?:"  # Only to be quick.
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _PHRASES.items())
     + ")"
 )
-_CLOCK = re.compile(r"\d{1,10}(?:[-:.,/T]\d{1,10}){1,8}")
+_CLOCK = re.compile(r"\d{1,10}(?:[-:.,/T]\d{1,10}){1,8}(?![\d,]{0,20}\]<)")
+"""But not mpirun's tag of a rank, "[1,0]<stderr>:"."""
 _MAX_PREFIX = 200
 _MAX_WRAPPED_LINES = 8
 
@@ -65,7 +69,7 @@ def valgrind_record(phrase: re.Match[str]) -> Record:
 
 @dataclass(slots=True)
 class _ProcessLog:
-    """Where one process's output has got to. Several may be interleaved."""
+    """Where Valgrind's output for one process has got to. Several may be interleaved."""
 
     report: Report
     frames: list[LogFrame] | None = None
@@ -85,13 +89,20 @@ class _Wrapped:
 
 class TextReader:
     def __init__(self) -> None:
-        self.reports: list[Report] = []
+        self._reports: list[Report] = []
+        self._lsan, self._cuda = LsanReports(), cuda.CudaReports()
         self._pid = ""
         self._valgrind: dict[str, _ProcessLog] = {}
-        self._by_prefix: dict[str, _ProcessLog] = {}
-        self._latest: _ProcessLog | None = None
         self._prefix = ""
         self._wrapped: _Wrapped | None = None
+        self._handlers = {
+            "lsan": self._on_lsan,
+            "valgrind": self._on_valgrind,
+            "cuda": self._cuda.take,
+        }
+
+    def finish(self) -> list[Report]:
+        return [*self._lsan.finish(), *self._reports, *self._cuda.reports]
 
     def feed(self, line: str) -> None:
         line = " ".join(line.split())
@@ -99,6 +110,7 @@ class TextReader:
         phrase = next(phrases, None)
         if phrase is None:
             self._unwrap(line)
+            self._cuda.take_other_line(line)
             return
         self._prefix, self._wrapped = line[: min(phrase.start(), _MAX_PREFIX)], None
         while phrase:
@@ -108,48 +120,36 @@ class TextReader:
                 self._pid = phrase["process"]
             else:
                 rest = line[phrase.end() : following.start() if following else None].strip()
-                handle = self._on_lsan if name.startswith("lsan") else self._on_valgrind
-                handle(name, phrase, rest)
+                self._handlers[name.partition("_")[0]](name, phrase, rest)
             phrase = following
 
     def _on_lsan(self, name: str, phrase: re.Match[str], rest: str) -> None:
-        process = self._lsan_process(starts=name == "lsan_start")
+        prefix = _CLOCK.sub("", self._prefix).strip(" =")
         if name == "lsan_frame":
-            is_first = int(phrase["depth"]) == 0
-            self._add_frame(process, is_first, sanitizer_frame, phrase["pc"], rest)
-            return
-        process.frames = None
-        if name in ("lsan_record", "lsan_total") and process.report.summary:
-            process.report = self._new_report(Tool.LSAN)
-        if name == "lsan_record":
+            address = int(phrase["pc"], 16)
+            stack = self._lsan.stack_for(prefix, int(phrase["depth"]), address)
+            self._add_frame(stack, sanitizer_frame, address, rest)
+        elif name == "lsan_record":
             kind = Kind.DIRECT if phrase["way"] == "Direct" else Kind.INDIRECT
-            record = Record(kind, Amount(number(phrase["size"]), number(phrase["objects"])))
-            process.report.records.append(record)
-            process.frames = record.frames
+            amount = Amount(number(phrase["size"]), number(phrase["objects"]))
+            self._lsan.record(prefix, Record(kind, amount))
         elif name == "lsan_total":
             amount = Amount(number(phrase["leaked"]), number(phrase["allocations"]))
-            process.report.summary[Kind.DIRECT] = amount
-        elif name == "lsan_clean" and not process.started:
-            process.report.checked = True
-
-    def _lsan_process(self, *, starts: bool) -> _ProcessLog:
-        """Only the first line gives a pid, so a prefix such as CTest's "7:" tells them apart."""
-        if not starts and len(self._by_prefix) < 2 and self._latest:
-            return self._latest
-        prefix = _CLOCK.sub("", self._prefix).strip(" =")
-        if starts or self._latest is None:
-            self._latest = _ProcessLog(self._new_report(Tool.LSAN), started=starts)
-            self._by_prefix[prefix] = self._latest
-        self._latest = self._by_prefix.get(prefix, self._latest) if prefix else self._latest
-        return self._latest
+            self._lsan.summary(prefix, amount)
+        elif name == "lsan_start":
+            self._lsan.start(prefix, self._pid)
+        elif name == "lsan_clean":
+            self._lsan.suppressions_used(prefix)
 
     def _on_valgrind(self, name: str, phrase: re.Match[str], rest: str) -> None:
         process = self._valgrind.get(self._pid)
         if process is None or name == "valgrind_start":
-            process = _ProcessLog(self._new_report(Tool.VALGRIND), started=name == "valgrind_start")
+            process = _ProcessLog(self._new_report(), started=name == "valgrind_start")
             self._valgrind[self._pid] = process
         if name == "valgrind_frame":
-            self._add_frame(process, phrase["word"] == "at", valgrind_frame, phrase["ip"], rest)
+            if phrase["word"] == "at" and process.frames:  # Of something else: an invalid read.
+                process.frames = None
+            self._add_frame(process.frames, valgrind_frame, int(phrase["ip"], 16), rest)
             return
         process.frames = None
         if name == "valgrind_total":
@@ -178,26 +178,23 @@ class TextReader:
             process.report.records.clear()
             process.report.summary.clear()
         else:
-            process.report = self._new_report(Tool.VALGRIND)
+            process.report = self._new_report()
 
-    def _new_report(self, tool: Tool) -> Report:
-        self.reports.append(Report(tool))
-        return self.reports[-1]
+    def _new_report(self) -> Report:
+        self._reports.append(Report(Tool.VALGRIND))
+        return self._reports[-1]
 
     def _add_frame(
         self,
-        process: _ProcessLog,
-        is_first: bool,
+        stack: list[LogFrame] | None,
         read: Callable[[int, str], LogFrame],
-        address: str,
+        address: int,
         text: str,
     ) -> None:
-        if is_first and process.frames:  # The stack of something else, such as an invalid read.
-            process.frames = None
-        if process.frames is not None and len(process.frames) < MAX_DEPTH:
-            process.frames.append(frame := read(int(address, 16), text))
+        if stack is not None and len(stack) < MAX_DEPTH:
+            stack.append(frame := read(address, text))
             if not (frame.library or frame.file or text == "???" or "<unknown module>" in text):
-                self._wrapped = _Wrapped(process.frames, read, [text])
+                self._wrapped = _Wrapped(stack, read, [text])
 
     def _unwrap(self, line: str) -> None:
         wrapped, self._wrapped = self._wrapped, None
