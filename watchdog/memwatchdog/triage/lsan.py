@@ -204,9 +204,13 @@ def _likeliest(unclaimed: list[_Unclaimed], writer: _Writer, all_: list[_Writer]
     """Workers of one program tend to leak alike. Failing that, the earliest that fits."""
     index = len(writer.report.records)
     alike = {record.amount for one in all_ for record in one.report.records[index : index + 1]}
-    return max(
-        unclaimed, key=lambda one: (writer.may_go_on_with(one.record), one.record.amount in alike)
-    )
+    had = [record.amount for record in writer.report.records[-1:]]
+
+    def likelihood(one: _Unclaimed) -> tuple[bool, ...]:
+        amount = one.record.amount
+        return writer.may_go_on_with(one.record), amount in alike, amount not in had
+
+    return max(unclaimed, key=likelihood)
 
 
 def _restates(later: _Writer, earlier: _Writer) -> bool:
