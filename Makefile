@@ -10,10 +10,12 @@ demo: ## Catch a real leak, in under a minute. Needs no compiler and no root.
 test: ## Lint, types, layers and tests, against the built wheel.
 	@.ci/test
 
-test-deploy: ## systemd, Kubernetes and arm64, in virtual machines.
+GUESTS ?= 2
+test-deploy: ## systemd, Kubernetes and arm64, in virtual machines. Each of GUESTS takes a core.
 	@.ci/install-wheel guest
 	@.ci/deploy-tools
-	build/test/bin/pytest tests/guest
+	PATH="$(CURDIR)/build/uv/bin:$$PATH" build/test/bin/pytest tests/guest \
+		--numprocesses $(GUESTS) --dist loadfile --durations 10
 
 bench: ## The figures of docs/performance.md.
 	@.ci/install-wheel bench

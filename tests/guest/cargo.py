@@ -1,5 +1,7 @@
 """What a guest is given: a bundle of the built wheel, and specimens for its processor."""
 
+import shutil
+
 from tests.guest.images import run
 from tests.support.blame import HARD
 from tests.support.installer import INSTALL, wheel
@@ -26,6 +28,8 @@ def pack(share, architecture, python):
     build("leaks/leaker.c", "leaker", "-ldl")
     build("guest/unread.c", "unread")
     build("leaks/nvml.c", "libnvidia-ml.so.1", "-shared", "-fPIC")
+    for script in ("pool.sh", "hoarder.py"):
+        shutil.copy(SOURCES / "guest" / script, folder)
 
 
 def unpack(guest):

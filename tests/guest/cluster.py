@@ -17,7 +17,8 @@ from tests.support.tools import need
 PROGRAMS = "etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl helm"
 CURL = "curl --silent --show-error --fail-with-body"
 # Under emulation kubectl takes seconds to start.
-API = f"{CURL} --insecure --header 'Authorization: Bearer test' https://127.0.0.1:6443/api/v1"
+SERVER = f"{CURL} --insecure --header 'Authorization: Bearer test' https://127.0.0.1:6443"
+API = f"{SERVER}/api/v1"
 
 
 def stock(share):
@@ -67,6 +68,19 @@ class Cluster:
         helm = f"helm install {name} /share/cluster/chart --namespace {name} --values -"
         self.guest.run(f"echo {text} | {helm}")
         return self.pod(name)
+
+    def run_pod(self, name, spec):
+        """Run a pod of that name in a privileged namespace of its own."""
+        self.namespace(name, "privileged")
+        self.create(f"namespaces/{name}/pods", {"metadata": {"name": name}, "spec": spec})
+        return self.pod(name)
+
+    def clear(self, *namespaces):
+        """End their pods. No garbage collector runs, so each kind is deleted, owners first."""
+        for name in namespaces:
+            for kind in ("deployments", "replicasets", "daemonsets"):
+                self.guest.until(f"{SERVER}/apis/apps/v1/namespaces/{name}/{kind} --request DELETE")
+            self.guest.until(f"{API}/namespaces/{name}/pods --request DELETE")
 
     def pod(self, namespace):
         """Wait until the namespace's only pod is Ready."""
@@ -124,8 +138,11 @@ class Pod:
 
         return matching(until(self.events, matching, timeout))[0]
 
+    def watching(self):
+        return json.loads(self.guest.until(f"{CURL} {self.url}/status"))
+
     def processes(self):
-        return json.loads(self.guest.until(f"{CURL} {self.url}/status"))["processes"]
+        return self.watching()["processes"]
 
     def series(self, name):
         families = text_string_to_metric_families(self.guest.until(f"{CURL} {self.url}/metrics"))

@@ -19,6 +19,7 @@ from tests.guest.images import append_cpio, arm_image, systemd_image
 from tests.support.tools import need
 
 AGENT = Path(__file__).with_name("agent.sh")
+PULSE = Path(__file__).with_name("pulse.sh")
 PATIENCE_S = 600  # Emulation on a busy machine.
 
 ARM_INIT = """\
@@ -41,6 +42,7 @@ def systemd_guest(share, *, packages=(), memory="3G", cpus=2):
     """
     image = systemd_image(packages)
     shutil.copy(AGENT, share)
+    shutil.copy(PULSE, share)
     kernel = "root=/dev/vda rw console=ttyS0 quiet panic=-1 modules_load=9pnet_virtio,9p"
     with Guest(
         share,
@@ -51,6 +53,7 @@ def systemd_guest(share, *, packages=(), memory="3G", cpus=2):
         *("-virtfs", f"local,path={share},mount_tag=share,security_model=none"),
         *("-serial", f"file:{share}/console.log", "-serial", "stdio"),
     ) as guest:
+        guest.run("systemd-run --quiet --unit pulse --property CPUWeight=10000 sh /share/pulse.sh")
         yield guest
 
 
@@ -131,6 +134,10 @@ class Guest:
             time.sleep(3)
         return done.stdout.strip()
 
+    def _console(self):
+        log = self.share / "console.log"
+        return log.read_text(errors="replace")[-4000:] if log.exists() else ""
+
     def _read(self):
         for line in self._process.stdout:
             self._lines.put(line.decode(errors="replace").strip())
@@ -142,7 +149,8 @@ class Guest:
             try:
                 line = self._lines.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
-                raise AssertionError(f"no answer in {timeout} s to: {script}\n{heard}") from None
+                silence = f"no answer in {timeout} s to: {script}\n{heard}\n{self._console()}"
+                raise AssertionError(silence) from None
             if line is None:
                 self._lines.put(None)
                 raise AssertionError(f"the guest ended during: {script}\n{heard}")

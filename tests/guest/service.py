@@ -59,28 +59,31 @@ class Service:
         after = f"--after-cursor '{self._cursor}'" if self._cursor else ""
         return self.guest.run(f"journalctl -u memwatchdog -o cat {after}")
 
+    def events(self, event, **fields):
+        wanted = {"event": event, **fields}.items()
+        events = (json.loads(line) for line in self.journal().split("\n") if line[:1] == "{")
+        return [one for one in events if wanted <= one.items()]
+
     def expect(self, event, **fields):
         """Wait until the daemon has logged an event, and return it."""
-        wanted = {"event": event, **fields}.items()
-
-        def logged():
-            events = (json.loads(line) for line in self.journal().split("\n") if line[:1] == "{")
-            return next((one for one in events if wanted <= one.items()), None)
-
-        return self._await(logged, f"{event} {fields}")
+        return self._await(lambda: self.events(event, **fields), f"{event} {fields}")[0]
 
     def status(self):
         return self.guest.json("curl -sSf http://127.0.0.1:19256/status")
 
     def process(self, pid, when=lambda process: True):
         """Wait until the process is in /status and `when` holds for it."""
+        return self._entry("processes", "pid", pid, when)
 
+    def judged(self, name, when):
+        """Wait until the service of that name is in /status and `when` holds for it."""
+        return self._entry("services", "name", name, when)
+
+    def _entry(self, section, key, value, when):
         def found():
-            return next(
-                (p for p in self.status()["processes"] if p["pid"] == pid and when(p)), None
-            )
+            return next((e for e in self.status()[section] if e[key] == value and when(e)), None)
 
-        return self._await(found, f"process {pid}")
+        return self._await(found, f"{value} among the {section}")
 
     def _await(self, condition, what):
         deadline = time.monotonic() + PATIENCE_S

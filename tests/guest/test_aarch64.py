@@ -1,12 +1,17 @@
 """The offline bundle on an emulated Cortex-A72 that has no Python, and what it then runs."""
 
+import json
+import re
+
 import pytest
 
+from memwatchdog.model.units import HOUR, parse_size
 from tests.guest import cargo
 from tests.guest.images import cached, run
 from tests.guest.machines import arm_guest
 from tests.guest.service import BRISK
 from tests.support.daemon import target
+from tests.support.specimens import SOURCES
 from tests.support.tools import need
 
 VENDOR = ("libvendor.so", "vendor_process_frame")
@@ -55,23 +60,27 @@ def server(function, variables=""):
 
 
 def test_the_daemon_alerts_and_keeps_a_core_with_the_marker(guest, start):
+    """The rate is the alert's. Emulated, the core's pause can be as long as `min_duration`, and the
+    leaker then makes up for lost time at once, so for a while its rate really is another.
+    """
     assert guest.run("uname -m") == "aarch64"
     pid = start(f"{cargo.WITH_MARKER} /opt/specimens/leaker heap 100000")
-    settings = BRISK + target(comm="leaker", capture=["core"])
+    settings = BRISK + '[capture]\nmax_pause = "2m"\n' + target(comm="leaker", capture=["core"])
     guest.run(f"cat >/tmp/config.toml <<'END'\n{settings}\nEND")
     start("memwatchdog run --config /tmp/config.toml")
 
-    guest.until("grep 'evidence captured' /tmp/1.log || { cat /tmp/1.log; false; }")
+    def logged(event):
+        search = f"grep -m 1 '{event}' /tmp/1.log || {{ cat /tmp/1.log; false; }}"
+        return json.loads(guest.until(search))
 
-    (process,) = guest.json("memwatchdog status --json")["processes"]
-    assert (process["pid"], process["verdict"], process["growing_region"]) == (
-        pid,
-        "leaking",
-        "heap",
-    )
-    assert process["slope_bytes_per_second"] == pytest.approx(100_000, rel=0.25)
-    assert cargo.holds_marker(guest, f"{process['incident']}/core.{pid}.zst")
-    guest.until(f"grep -q '<h1.*leaking' {process['incident']}/report.html")
+    alert, (core,) = logged("leak detected"), logged("evidence captured")["files"]
+
+    hourly = re.search(r"leaking (.*?)/h", alert["summary"])[1]
+    assert parse_size(hourly) / HOUR == pytest.approx(100_000, rel=0.25)
+    assert (alert["pid"], "heap" in alert["summary"]) == (pid, True)
+    assert [one["pids"] for one in guest.json("memwatchdog status --json")["services"]] == [[pid]]
+    assert cargo.holds_marker(guest, core)
+    guest.until(f"grep -q '<h1.*leaking' $(dirname {core})/report.html")
 
 
 def test_gdb_reads_the_threads_and_the_heap_from_a_core(guest, start):
@@ -119,6 +128,23 @@ def test_uprobes_blame_a_quiet_program(guest, start):
 
     assert (found["method"], found["finding"]) == ("uprobes", "leak"), found["notes"]
     assert [one["library"] for one in found["culprits"]] == ["leaker"]
+    guest.run(f"kill -0 {pid}")
+
+
+def test_blame_names_the_python_line_and_the_list(guest, start):
+    lines = (SOURCES / "guest/hoarder.py").read_text().splitlines()
+    (line,) = (number for number, text in enumerate(lines, 1) if text.endswith("# The leak."))
+    pid = start("/opt/memwatchdog/current/bin/python /opt/specimens/hoarder.py")
+    guest.until("grep ready /tmp/0.log")
+
+    found = guest.json(f"memwatchdog blame {pid} --duration 45s --json")
+
+    assert found["finding"] == "leak", found
+    assert (found["source"]["file"].rpartition("/")[2], found["source"]["line"]) == (
+        "hoarder.py",
+        line,
+    )
+    assert found["objects"][0]["holder"].endswith(".kept")
     guest.run(f"kill -0 {pid}")
 
 

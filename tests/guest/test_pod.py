@@ -46,6 +46,27 @@ def watched(cluster):
     return cluster.install("watched", "restricted", {"settings": QUICK, "env": PATIENT})
 
 
+def daemon_of(values):
+    (workload,) = render(values | {"image": {"repository": REPOSITORY}}).values()
+    spec = workload["spec"]["template"]["spec"]
+    return spec, (spec.get("initContainers") or spec["containers"])[0]
+
+
+@pytest.fixture(scope="module")
+def rooted(cluster):
+    """The default sidecar beside a root app with the usual capabilities and no AppArmor."""
+    sidecar = {"native": True, "appContainer": "app"}
+    spec, _ = daemon_of({"settings": QUICK, "env": PATIENT, "sidecar": sidecar})
+    as_root = {"runAsUser": 0, "runAsGroup": 0, "runAsNonRoot": False}
+    spec["containers"][0]["securityContext"] = as_root | {"appArmorProfile": {"type": "Unconfined"}}
+    return cluster.run_pod("rooted", spec)
+
+
+@pytest.fixture(scope="module")
+def node(cluster):
+    return cluster.install("node", "privileged", {"mode": "daemonset", "settings": QUICK})
+
+
 def app_in(pod):
     (app,) = (process for process in pod.processes() if process["name"] == "python3")
     return app
@@ -91,8 +112,7 @@ def test_killing_the_daemon_does_not_take_the_pod_out_of_service(watched):
     assert now == {"app": (True, 0), "memwatchdog": (True, 0)}
 
 
-def test_the_daemonset_names_the_container_and_reads_its_limit(cluster, watched):
-    node = cluster.install("node", "privileged", {"mode": "daemonset", "settings": QUICK})
+def test_the_daemonset_names_the_container_and_reads_its_limit(watched, node):
     pid = watched.host_pid("app", "python3")
 
     node.expect("leak detected", pid=pid)
@@ -108,15 +128,57 @@ def test_the_daemonset_names_the_container_and_reads_its_limit(cluster, watched)
     assert not {"kubelet", "containerd", "pause"} & {one["name"] for one in node.processes()}
 
 
-def daemon_of(values):
-    (workload,) = render(values | {"image": {"repository": REPOSITORY}}).values()
-    spec = workload["spec"]["template"]["spec"]
-    return spec, (spec.get("initContainers") or spec["containers"])[0]
+def test_beside_a_root_app_the_default_sidecar_alerts_and_says_what_is_missing(rooted):
+    alert = rooted.expect("leak detected")
+
+    app = app_in(rooted)
+    assert (app["pid"], app["verdict"], app["growing_region"]) == (alert["pid"], "leaking", None)
+    assert (app["forecast"]["limit"], app["forecast"]["capacity"]) == (
+        "configured limit",
+        APP_LIMIT,
+    )
+    assert (
+        "without capabilities" in rooted.expect("target cannot be read", target="python3")["remedy"]
+    )
+    unreadable = {one["name"] for one in rooted.processes() if one["unreadable"]}
+    assert unreadable == {"python3"}
+
+
+def test_the_daemonset_judges_a_container_that_apparmor_hides_and_names_the_profile(node, rooted):
+    pid = rooted.host_pid("app", "python3")
+
+    node.expect("leak detected", pid=pid)
+
+    (target,) = (one for one in node.watching()["targets"] if one["target"] == "python3")
+    assert target["unreadable"] == 1
+    assert "AppArmor profile cri-containerd" in target["remedy"]
+
+
+def test_the_evidence_came_before_the_oom_kill_which_is_recorded(doomed):
+    kill = doomed.expect("process OOM-killed", timeout=1800)
+
+    record = f"{doomed.expect('incident saved')['incident']}/incident.json"
+    incident = until(lambda: json.loads(doomed.read(record)), lambda it: it["ending"])
+    assert (incident["pid"], incident["ending"]["oom_killed"]) == (kill["pid"], True)
+    assert incident["forecast"]["limit"]["capacity"] == DOOMED_LIMIT
+    results = {artifact["method"]: artifact["result"] for artifact in incident["artifacts"]}
+    assert results == {"blame": "ok", "heap": "ok", "core": "ok"}
+    assert doomed.expect("evidence captured", count=3)["timestamp"] < kill["timestamp"]
+    (kills,) = doomed.series("oom_kills_total")
+    assert kills.value >= 1  # The app is restarted, and leaks again.
+    containers = until(doomed.containers, lambda now: now["app"]["restartCount"])
+    assert containers["app"]["lastState"]["terminated"]["reason"] == "OOMKilled"
+    assert containers["memwatchdog"]["restartCount"] == 0
 
 
 @pytest.fixture(scope="module")
 def lineup(cluster):
-    """The example app beside idle copies of the daemon's container, each short of a capability."""
+    """The example app beside idle copies of the daemon's container, each short of a capability.
+
+    It comes last and ends the other pods. Beside them it would get a sliver of the one emulated
+    processor, and a command could take ten minutes.
+    """
+    cluster.clear("doomed", "watched", "rooted", "node")
     spec, _ = daemon_of({"sidecar": {"native": True}})
     del spec["initContainers"]
     for profile, values in (("capture", CAPTURE), ("node", {"mode": "daemonset"})):
@@ -130,12 +192,11 @@ def lineup(cluster):
                 "image": daemon["image"],
                 "command": ["sleep", "infinity"],
                 "securityContext": daemon["securityContext"] | {"capabilities": fewer},
+                "resources": {"requests": {"cpu": "80m"}},  # With none it has the least weight.
                 "volumeMounts": daemon["volumeMounts"][:2],
             }
             spec["containers"].append(idle)
-    cluster.namespace("lineup", "privileged")
-    cluster.create("namespaces/lineup/pods", {"metadata": {"name": "lineup"}, "spec": spec})
-    return cluster.pod("lineup")
+    return cluster.run_pod("lineup", spec)
 
 
 def name_of(profile, missing):
@@ -170,22 +231,6 @@ def test_each_capability_is_needed(lineup, profile, capability):
     assert granted.returncode == 0, granted.stderr
     assert denied.returncode
     assert complaint in denied.stderr
-
-
-def test_the_evidence_came_before_the_oom_kill_which_is_recorded(doomed):
-    kill = doomed.expect("process OOM-killed", timeout=1800)
-
-    record = f"{doomed.expect('incident saved')['incident']}/incident.json"
-    incident = until(lambda: json.loads(doomed.read(record)), lambda it: it["ending"])
-    assert (incident["pid"], incident["ending"]["oom_killed"]) == (kill["pid"], True)
-    assert incident["forecast"]["limit"]["capacity"] == DOOMED_LIMIT
-    results = {artifact["method"]: artifact["result"] for artifact in incident["artifacts"]}
-    assert results == {"blame": "ok", "heap": "ok", "core": "ok"}
-    assert doomed.expect("evidence captured", count=3)["timestamp"] < kill["timestamp"]
-    assert [sample.value for sample in doomed.series("oom_kills_total")] == [1]
-    containers = until(doomed.containers, lambda now: now["app"]["restartCount"])
-    assert containers["app"]["lastState"]["terminated"]["reason"] == "OOMKilled"
-    assert containers["memwatchdog"]["restartCount"] == 0
 
 
 def test_the_image_needs_no_compiler_on_arm64(tmp_path):

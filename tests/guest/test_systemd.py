@@ -63,6 +63,28 @@ def test_with_no_grant_it_alerts_and_names_the_region_but_takes_no_memory(guest,
     assert (doctor.returncode, "CAP_DAC_OVERRIDE" in doctor.stdout) == (3, True), doctor
 
 
+def test_a_pool_of_workers_is_one_service_with_one_forecast_and_one_incident(guest, service):
+    rates = (100_000, 300_000, 100_000)
+    service.start(BRISK)
+    parent = service.app("pool", f"pool.sh {' '.join(map(str, rates))}", "MemoryMax=900M")
+
+    service.expect("incident saved", service="pool.service")
+
+    def has_the_rate_of_all(pool):
+        rate = pool["slope_bytes_per_second"]
+        return pool["forecast"] and rate == pytest.approx(sum(rates), rel=0.1)
+
+    pool = service.judged("pool.service", has_the_rate_of_all)
+    workers = list(map(int, guest.run(f"pgrep --parent {parent}").split()))
+    assert (pool["verdict"], sorted(pool["pids"])) == ("leaking", sorted([parent, *workers]))
+    assert pool["witness"] == int(guest.run("pgrep --full '/leaker heap 30000[0]'"))
+    assert pool["forecast"]["limit"] == "cgroup /system.slice/pool.service"
+    left_s = (900 * MIB - pool["memory_bytes"]) / sum(rates)
+    assert pool["forecast"]["seconds"] == pytest.approx(left_s, rel=0.25)
+    assert len(service.events("incident saved", service="pool.service")) == 1
+    assert "4 processes" in guest.run("memwatchdog status")
+
+
 def test_a_leak_into_swap_is_seen_while_rss_stays_flat(guest, service):
     guest.run("fallocate -l 512M /swap; chmod 600 /swap; mkswap /swap; swapon /swap")
     try:
@@ -117,7 +139,7 @@ def test_a_frozen_daemon_is_restarted_with_its_history(guest, service):
 
     assert "Watchdog timeout" in service.journal()
     assert service.pid() != frozen
-    after = service.process(pid)
+    after = service.process(pid, lambda process: process["incident"])
     assert after["samples"] > 0.8 * before["samples"]
     assert (after["verdict"], after["incident"]) == ("leaking", before["incident"])
 
