@@ -60,12 +60,13 @@ def server(function, variables=""):
 
 
 def test_the_daemon_alerts_and_keeps_a_core_with_the_marker(guest, start):
-    """The rate is the alert's. Emulated, the core's pause can be as long as `min_duration`, and the
-    leaker then makes up for lost time at once, so for a while its rate really is another.
+    """After a stall of the guest or the core's pause, the leaker makes up for lost time at once.
+
+    For a while its rate then really is another. So it is measured over a minute, before the pause.
     """
     assert guest.run("uname -m") == "aarch64"
     pid = start(f"{cargo.WITH_MARKER} /opt/specimens/leaker heap 100000")
-    settings = BRISK + '[capture]\nmax_pause = "2m"\n' + target(comm="leaker", capture=["core"])
+    settings = BRISK.replace('"20s"', '"1m"') + target(comm="leaker", capture=["core"])
     guest.run(f"cat >/tmp/config.toml <<'END'\n{settings}\nEND")
     start("memwatchdog run --config /tmp/config.toml")
 
