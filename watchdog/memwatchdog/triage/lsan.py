@@ -78,12 +78,10 @@ class LsanReports:
 
     def start(self, prefix: str, pid: str) -> None:
         self._at += 1
-        if len(self._open) >= _MAX_OPEN or any(
-            (o.prefix, o.pids) == (prefix, {pid}) for o in self._open
-        ):
+        unended = [one for one in self._open if (one.prefix, one.pids) == (prefix, {pid})]
+        if unended or len(self._open) >= _MAX_OPEN:
             self._settle()
-        others = [one for one in self._open if (one.prefix, one.pids) != (prefix, {pid})]
-        self._open = others[1 - _MAX_OPEN :]
+        self._open = [one for one in self._open if one not in unended][1 - _MAX_OPEN :]
         self._open.append(_Writer(prefix, {pid} - {""}, self._at, self._at))
         self._writers.append(self._open[-1])
 
@@ -154,9 +152,8 @@ class LsanReports:
                 kept.report.restated += lost.report.restated + 1
                 dropped.add(lost)
             for pid in later.pids:
-                standing[pid] = [o for o in (*standing[pid], later) if o not in dropped][
-                    -_MAX_OPEN:
-                ]
+                left = [one for one in (*standing[pid], later) if one not in dropped]
+                standing[pid] = left[-_MAX_OPEN:]
         return [writer.report for writer in self._writers if writer not in dropped]
 
     def _candidates(self, prefix: str) -> list[_Writer]:
