@@ -64,6 +64,8 @@ class ObjectGrowth:
         rate = f" ({format_rate(self.bytes_per_second)})" if self.bytes_per_second else ""
         if self.per_second:
             objects = f"{float(f'{self.per_second * HOUR:.3g}'):,.0f} {objects} an hour"
+        elif not self.type:
+            objects = "Objects"
         return f"{objects}{rate} {self._fate}"
 
     @property

@@ -4,17 +4,15 @@ It reads one `Request` as JSON, and prints each `Reply` on a line as soon as it 
 """
 
 import json
-import resource
 import signal
 import sys
 from collections.abc import Iterator
-
-import psutil
 
 from memwatchdog.evidence.debuginfo.dwarf import LineFinder
 from memwatchdog.evidence.debuginfo.files import DebugFile, DebugFiles
 from memwatchdog.evidence.debuginfo.protocol import CodePlace, Reply, Request, WantedLibrary
 from memwatchdog.evidence.elf.demangle import demangle
+from memwatchdog.evidence.limits import limit_own_memory
 from memwatchdog.evidence.timers import die_with_parent
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_size
@@ -77,9 +75,7 @@ def main() -> None:
     die_with_parent()
     libraries, *rest = json.load(sys.stdin)
     request = Request([WantedLibrary(*one) for one in libraries], *rest)
-    limit = psutil.Process().memory_info().vms + request.max_bytes
-    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    limit_own_memory(request.max_bytes)
     signal.setitimer(signal.ITIMER_REAL, request.max_seconds)
     for reply in replies(request):
         print(json.dumps(reply), flush=True)

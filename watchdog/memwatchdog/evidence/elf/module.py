@@ -101,6 +101,15 @@ class Module:
             if load.flags & _PF_W
         ][:_MAX_DATA_SEGMENTS]
 
+    @property
+    def initialized_ranges(self) -> list[tuple[int, int]]:
+        """The part of `data_ranges` that comes from the file."""
+        return [
+            (self.bias + load.address, self.bias + load.address + min(load.file_bytes, load.size))
+            for load in self._of_kind(_PT_LOAD)
+            if load.flags & _PF_W
+        ][:_MAX_DATA_SEGMENTS]
+
     @cached_property
     def exports(self) -> Symbols:
         tags: dict[int, int] = {}

@@ -1,8 +1,17 @@
 """Language runtimes, one folder each. They keep their objects where malloc's callers say little."""
 
 from memwatchdog.evidence.runtimes.base import Inquiry, Runtime
+from memwatchdog.evidence.runtimes.go import GoRuntime
+from memwatchdog.evidence.runtimes.java import JavaRuntime
+from memwatchdog.evidence.runtimes.node import NodeRuntime
+from memwatchdog.evidence.runtimes.others import OpaqueRuntime
 
-RUNTIMES: tuple[type[Runtime], ...] = ()
+RUNTIMES: tuple[type[Runtime], ...] = (
+    GoRuntime,
+    JavaRuntime,
+    NodeRuntime,
+    OpaqueRuntime,  # Last, since it knows every runtime by name.
+)
 """The first that is found in a process is taken to be its runtime."""
 
 

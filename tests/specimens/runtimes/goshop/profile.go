@@ -1,0 +1,5 @@
+//go:build !noprofile && !light
+
+package main
+
+import _ "net/http/pprof"

@@ -1,0 +1,201 @@
+"""Asks a runtime through its diagnostic channel, from a child that outlives us to tidy up.
+
+The child runs in a session of its own and ignores the signals that end a service. We hold the other
+end of its standard input, so it learns of our death, even by SIGKILL, the next time it waits.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from memwatchdog.evidence.limits import limit_own_memory
+from memwatchdog.evidence.runtimes.base import Inquiry
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.objects import ObjectGrowth
+from memwatchdog.model.process import ProcessKey
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import MIB, format_duration, format_size
+from memwatchdog.probe.headroom import MemoryLimits
+from memwatchdog.probe.procfs import ProcFS
+
+ANSWER_S = 15.0
+"""How long the runtime may take over one request."""
+_TICK_S = 0.2
+_TIDYING_S = 5.0
+_MAX_BYTES = 512 * MIB
+_FAIR_PART = 0.3
+_READINGS = 4
+"""Of the heap. A batch can make three rise by chance, but rarely four."""
+_LONG_PAUSE_S = 0.3
+"""After a reading that took this long, only one more is taken."""
+
+
+@dataclass(frozen=True)
+class AttachOrders:
+    proc_root: str
+    boot_id: str
+    pid: int
+    start_ticks: int
+    seconds: float
+    addresses: tuple[int, ...] = ()
+    """Of generated code that needs a name."""
+
+
+@dataclass(frozen=True)
+class AttachAnswer:
+    objects: tuple[ObjectGrowth, ...] = ()
+    notes: tuple[str, ...] = ()
+    refusal: str | None = None
+    """Why the runtime was not asked, or did not answer, and the remedy."""
+    version: str | None = None
+    names: dict[int, str] = field(default_factory=dict)
+
+
+class Orphaned(BaseException):
+    """The capture has died or given up."""
+
+
+class Visit:
+    """The child's view of its work."""
+
+    def __init__(self, orders: AttachOrders) -> None:
+        self.orders, self.pid = orders, orders.pid
+        self.procfs = ProcFS(Path(orders.proc_root))
+        self.key = ProcessKey(orders.boot_id, orders.pid, orders.start_ticks)
+        self.longest_pause_s = 0.0
+        self.on_tick: Callable[[], object] = lambda: None
+        self._has_answered = False
+
+    @property
+    def own_pid(self) -> int:
+        """The pid that the process knows itself by, which in a container is another."""
+        return int(self.procfs.status(self.pid).get("NSpid", str(self.pid)).split()[-1])
+
+    def catches(self, number: signal.Signals) -> bool:
+        return bool(int(self.procfs.status(self.pid).get("SigCgt", "0"), 16) >> number - 1 & 1)
+
+    def send(self, number: signal.Signals) -> None:
+        self.procfs.require(self.key)
+        try:
+            os.kill(self.pid, number)
+        except PermissionError:
+            raise CannotDo(
+                f"No permission to signal process {self.pid}", "Run as its user, or as root"
+            ) from None
+
+    def require_room(self, size: int) -> None:
+        """What the runtime allocates in order to answer counts against its own limit."""
+        for room in MemoryLimits(self.procfs.root, self.pid).headrooms():
+            if room.binds_target and room.spare_bytes < size:
+                raise CannotDo(
+                    f"Answering may cost it {format_size(size)}, and {room.name} has "
+                    f"{format_size(room.spare_bytes)} to spare",
+                    "Attach sooner after its next start, or raise the limit",
+                )
+
+    def wait(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while True:
+            left_s = max(end - time.monotonic(), 0)
+            if select.select([sys.stdin], [], [], min(left_s, _TICK_S))[0]:
+                raise Orphaned
+            self.procfs.require(self.key)
+            self.on_tick()
+            if not left_s:
+                return
+
+    def readings(self) -> Iterator[float]:
+        """Yield the moments at which to read the heap. Each reading pauses the process."""
+        started, seconds = time.monotonic(), self.orders.seconds
+        for index in range(_READINGS):
+            if 0 < index < _READINGS - 1 and self.longest_pause_s > _LONG_PAUSE_S:
+                continue
+            self.wait(started + seconds * index / (_READINGS - 1) - time.monotonic())
+            yield (now := time.monotonic())
+            self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - now)
+
+    @property
+    def pause_note(self) -> str:
+        longest = format_duration(self.longest_pause_s)
+        return f"--attach ran full collections, each of which paused it for at most {longest}."
+
+    def answer(self, answer: AttachAnswer) -> None:
+        """Only the first counts. Tidying up may go on afterwards."""
+        if not self._has_answered:
+            self._has_answered = True
+            with suppress(OSError), open(os.dup(1), "wb") as output:
+                output.write(TypeAdapter(AttachAnswer).dump_json(answer) + b"\n")
+
+
+def attend(
+    inquiry: Inquiry,
+    work: Callable[[Visit], AttachAnswer],
+    seconds: float,
+    addresses: tuple[int, ...] = (),
+) -> AttachAnswer:
+    """Have the child do `work`, a function of a module, and return its answer."""
+    key, name = inquiry.key, work.__name__
+    orders = AttachOrders(
+        str(inquiry.procfs.root), key.boot_id, key.pid, key.start_ticks, seconds, addresses
+    )
+    script = f"from {__name__} import serve; from {work.__module__} import {name}; serve({name})"
+    child = subprocess.Popen(
+        [sys.executable, "-c", script, TypeAdapter(AttachOrders).dump_json(orders).decode()],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    assert child.stdin
+    assert child.stdout
+    started = time.monotonic()
+    try:
+        while not select.select([child.stdout], [], [], _TICK_S)[0]:
+            if (spent_s := time.monotonic() - started) > seconds + 6 * ANSWER_S:
+                break
+            inquiry.progress("Asking the runtime", min(spent_s / inquiry.duration_s, 1.0))
+        else:
+            with suppress(ValueError):
+                return TypeAdapter(AttachAnswer).validate_json(child.stdout.readline())
+        return AttachAnswer(refusal="--attach got no answer that could be read. Try it again.")
+    finally:
+        child.stdin.close()
+        child.stdout.close()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_TIDYING_S)
+
+
+def serve(work: Callable[[Visit], AttachAnswer]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    visit = Visit(TypeAdapter(AttachOrders).validate_json(sys.argv[1]))
+    limit_own_memory(_MAX_BYTES)
+    with suppress(Orphaned):
+        try:
+            visit.wait(0)
+            visit.answer(work(visit))
+        except (CannotDo, OSError) as error:
+            visit.answer(refused(error))
+
+
+def refused(error: Exception) -> AttachAnswer:
+    return AttachAnswer(refusal=printable(f"--attach did not work. {str(error).rstrip('.')}."))
+
+
+def steady_rate(readings: list[tuple[float, float]]) -> float:
+    """Return the rise a second if every stretch had a fair part of it, and otherwise zero."""
+    (start, first), (end, last) = readings[0], readings[-1]
+    rate = (last - first) / (end - start) if end > start else 0.0
+    parts = ((b[1] - a[1], b[0] - a[0]) for a, b in pairwise(readings))
+    return rate if rate > 0 and all(rise > _FAIR_PART * rate * s for rise, s in parts) else 0.0

@@ -1,0 +1,145 @@
+"""HotSpot's attach mechanism: a marker file, SIGQUIT, and then a Unix socket in its /tmp."""
+
+import os
+import signal
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+from memwatchdog.evidence.runtimes.attendant import ANSWER_S, Visit
+from memwatchdog.evidence.runtimes.java.heap import read_counters
+from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.mapping import file_name
+from memwatchdog.model.units import MIB
+from memwatchdog.probe.machine import open_regular, read_small
+
+_MAX_REPLY_BYTES = 32 * MIB
+_LISTEN_S = 10.0
+_POLL_S = 0.05
+_CREDENTIALS = struct.Struct("iII")
+
+
+class AttachChannel:
+    """In the JVM's /tmp we act as its user: it asks for that, and root is safer so."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self.own_pid = visit, visit.own_pid
+        self.counters = read_counters(visit.procfs, visit.pid)
+        self._tmp = os.open(
+            visit.procfs.path(visit.pid, "root/tmp"), os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+        )
+        status = visit.procfs.status(visit.pid)
+        self._user, self._group = (int(status[name].split()[1]) for name in ("Uid", "Gid"))
+
+    def open(self) -> None:
+        if self._is_listening():
+            return
+        if objection := self._objection_to_signal():
+            raise objection
+        marker = f".attach_pid{self.own_pid}"
+        self.remove(marker)
+        with self._as_its_user():
+            os.close(os.open(marker, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._tmp))
+        try:
+            self._visit.send(signal.SIGQUIT)
+            end = time.monotonic() + _LISTEN_S
+            while not self._is_listening():  # Without the marker, it would print its threads.
+                if time.monotonic() > end:
+                    raise CannotDo(
+                        "The JVM did not open its attach socket",
+                        "Check that it can write to its /tmp, and that it is not hung",
+                    )
+                time.sleep(_POLL_S)
+        finally:
+            self.remove(marker)
+
+    def command(self, line: str) -> str:
+        """Run what `jcmd` would, and return its output."""
+        reply = bytearray()
+        with self._connect() as connection:
+            connection.sendall(b"1\0jcmd\0%s\0\0\0" % line.encode())
+            while len(reply) < _MAX_REPLY_BYTES and (chunk := connection.recv(MIB)):
+                reply += chunk
+        status, _, output = reply.decode(errors="replace").partition("\n")
+        if status != "0":
+            reason = output.strip().partition("\n")[0][:200]
+            raise CannotDo(
+                f"The JVM refused {line.split()[0]}: {reason}", "A newer JDK may have it"
+            )
+        return output
+
+    def path(self, name: str) -> str:
+        """Return how we reach a file in the JVM's /tmp."""
+        return f"/proc/self/fd/{self._tmp}/{name}"
+
+    def read(self, name: str, max_bytes: int) -> bytes:
+        with self._as_its_user(), open(open_regular(self.path(name)), "rb") as file:
+            return file.read(max_bytes)
+
+    def remove(self, name: str) -> None:
+        with self._as_its_user(), suppress(OSError):
+            os.unlink(name, dir_fd=self._tmp)
+
+    @contextmanager
+    def _as_its_user(self) -> Iterator[None]:
+        with ExitStack() as restore:
+            try:
+                restore.callback(os.setegid, os.getegid())
+                os.setegid(self._group)
+                restore.callback(os.seteuid, os.geteuid())
+                os.seteuid(self._user)
+            except PermissionError:
+                raise CannotDo(
+                    "A JVM answers only its own user", "Run as that user, or as root"
+                ) from None
+            yield
+
+    def _objection_to_signal(self) -> CannotDo | None:
+        """SIGQUIT ends a process unless it is HotSpot's own handler that takes it."""
+        visit = self._visit
+        threads = (f"task/{one.id}/comm" for one in psutil.Process(visit.pid).threads())
+        names = (read_small(visit.procfs.path(visit.pid, name)) for name in threads)
+        if not visit.catches(signal.SIGQUIT) or b"Signal Dispatch\n" not in names:
+            return CannotDo(
+                "The JVM does not handle SIGQUIT, which would kill it", "Start it without -Xrs"
+            )
+        if str(self.counters.get("sun.rt.jvmCapabilities")).startswith("0"):
+            return CannotDo(
+                "The JVM does not allow it", "Start it without -XX:+DisableAttachMechanism"
+            )
+        if all(file_name(one.path) != "libjli.so" for one in visit.procfs.maps(visit.pid)):
+            return CannotDo(
+                "The JVM is embedded in a program that may handle SIGQUIT itself",
+                "Start it with -XX:+StartAttachListener, so that no signal is needed",
+            )
+        if visit.procfs.stat(visit.pid).state in "Tt":
+            return CannotDo("The JVM is stopped", "Let it run")
+        return None
+
+    def _is_listening(self) -> bool:
+        try:
+            self._connect().close()
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+        return True
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.settimeout(ANSWER_S)
+            with self._as_its_user():
+                connection.connect(self.path(f".java_pid{self.own_pid}"))
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if _CREDENTIALS.unpack(peer)[0] != self._visit.pid:
+                raise CannotDo(
+                    f"/tmp/.java_pid{self.own_pid} belongs to another process",
+                    "Give each container a /tmp of its own",
+                )
+        except BaseException:
+            connection.close()
+            raise
+        return connection

@@ -1,0 +1,81 @@
+"""What a JVM's published counters say of its heap over a run. Reading them never pauses it."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from memwatchdog.model.text import printable
+from memwatchdog.model.units import MIB, format_duration, format_size
+from memwatchdog.probe import hsperfdata
+from memwatchdog.probe.machine import open_regular
+from memwatchdog.probe.procfs import ProcFS
+
+_NOTABLE_BYTES = MIB
+
+
+def read_counters(procfs: ProcFS, pid: int) -> dict[str, int | str]:
+    """Return none under -XX:+PerfDisableSharedMem."""
+    return _read(_counters_path(procfs, pid))
+
+
+def _counters_path(procfs: ProcFS, pid: int) -> str | None:
+    paths = (one.path for one in procfs.maps(pid) if "/hsperfdata_" in one.path)
+    return next((procfs.path(pid, "root") + path for path in paths), None)
+
+
+def _read(path: str | None) -> dict[str, int | str]:
+    with suppress(OSError), open(open_regular(path or ""), "rb") as file:
+        return hsperfdata.parse_counters(file.read(hsperfdata.MAX_BYTES))
+    return {}
+
+
+class _Area(NamedTuple):
+    used_bytes: int
+    max_bytes: int | None
+
+
+class Generations:
+    def __init__(self, procfs: ProcFS, pid: int) -> None:
+        self._path = _counters_path(procfs, pid)
+        self._readings: list[tuple[float, dict[str, _Area]]] = []
+        version = _read(self._path).get("java.property.java.version")
+        self.version = printable(str(version))[:40] if version else None
+
+    def read(self) -> None:
+        counters = _read(self._path)
+        if heap := hsperfdata.java_heap(counters):
+            areas = {
+                "old generation": _Area(heap.old_bytes, heap.old_max_bytes),
+                "survivor space": _Area(heap.survivor_bytes, None),
+            }
+            if isinstance(used := counters.get("sun.gc.metaspace.used"), int):
+                areas["metaspace"] = _Area(used, None)
+            self._readings.append((time.monotonic(), areas))
+
+    def growth(self) -> str | None:
+        """Return "Java's old generation grew 24 MiB in 45 s, to 120 MiB of its 512 MiB maximum"."""
+        if len(readings := self._readings) < 2:
+            return None
+        early, late = readings[: len(readings) // 4 + 1], readings[~(len(readings) // 4) :]
+        for name, area in readings[-1][1].items():
+            before, after = (
+                [areas.get(name, area).used_bytes for _, areas in part] for part in (early, late)
+            )
+            grown = area.used_bytes - before[0]
+            if min(grown, min(after) - min(before)) > _NOTABLE_BYTES:
+                seconds = format_duration(readings[-1][0] - readings[0][0])
+                return f"Java's {name} grew {format_size(grown)} in {seconds}, to {_fill(area)}"
+        return None
+
+    def state(self) -> str:
+        if not self._readings:
+            return (
+                "The Java heap cannot be seen, because the JVM publishes no counters. Start it "
+                "without -XX:+PerfDisableSharedMem and -XX:-UsePerfData."
+            )
+        return f"Java's old generation holds {_fill(self._readings[-1][1]['old generation'])}."
+
+
+def _fill(area: _Area) -> str:
+    used = format_size(area.used_bytes)
+    return f"{used} of its {format_size(area.max_bytes)} maximum" if area.max_bytes else used
