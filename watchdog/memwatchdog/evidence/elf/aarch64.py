@@ -4,11 +4,14 @@ import re
 from functools import cache
 from typing import Any
 
-from memwatchdog.evidence.elf.machine import Flow, Instruction, Machine
+from memwatchdog.evidence.elf.machine import Effect, Flow, Instruction, Location, Machine
 from memwatchdog.evidence.memory import Memory
 
 _BRANCH = re.compile(r"b\.\w+|[ct]bn?z")
 _STUB = re.compile(r"(?:bti c;)?adrp x16, #(\w+);ldr x17, \[x16(?:, #(\w+))?\]")
+_REGISTER = re.compile(r"\b[xw](19|2\d)\b")
+_SLOT = re.compile(r"\[(sp|x29)(?:, #(-?\w+))?\]$")
+_WRITES_NO_REGISTER = re.compile(r"st\w+|c?cm[pn]|tst|[ct]bn?z|bl?r|prfm")
 
 
 @cache
@@ -53,6 +56,25 @@ def stub_target(memory: Memory, address: int) -> int | None:
     return memory.word(int(stub[1], 0) + int(stub[2] or "0", 0)) if stub else None
 
 
+def effect(code: bytes, address: int) -> Effect | None:
+    for at, size, mnemonic, operands in _read(code[:4], address):
+        words = 2 if mnemonic in ("ldp", "stp") else 1
+        results = 0 if _WRITES_NO_REGISTER.fullmatch(mnemonic) else words
+        parts = operands.split(", ")
+        writes, reads = (
+            [Location(int(number)) for number in _REGISTER.findall(" ".join(some))]
+            for some in (parts[:results], parts[results:])
+        )
+        if slot := _SLOT.search(operands):
+            base, offset = 31 if slot[1] == "sp" else 29, int(slot[2] or "0", 0)
+            (reads if results else writes).extend(
+                Location(base, offset + 8 * n) for n in range(words)
+            )
+        change = None if results and parts[0] == "sp" else 0
+        return Effect(_instruction(at, size, mnemonic, operands), reads, writes, change)
+    return None
+
+
 MACHINE = Machine(
     perf_event_open=241,
     breakpoint_bytes=4,
@@ -66,4 +88,5 @@ MACHINE = Machine(
     callee=callee,
     stub_target=stub_target,
     rule_from_code=lambda *_: None,  # Compilers keep frame pointers here.
+    effect=effect,
 )

@@ -34,6 +34,23 @@ class Instruction(NamedTuple):
         return [self.target, *onward] if self.flow in (Flow.JUMP, Flow.BRANCH) else onward
 
 
+class Location(NamedTuple):
+    """A register, by DWARF's number, or the word at an offset from where it points."""
+
+    register: int
+    offset: int | None = None
+
+
+class Effect(NamedTuple):
+    """What an instruction does to the preserved registers and to its function's stack slots."""
+
+    instruction: Instruction
+    reads: list[Location]
+    writes: list[Location]
+    stack_change: int | None = 0
+    """What it adds to the stack pointer. None where that is not constant."""
+
+
 class Machine(NamedTuple):
     perf_event_open: int
     """The system call's number."""
@@ -55,6 +72,8 @@ class Machine(NamedTuple):
     """Where a PLT stub leads; None for other code."""
     rule_from_code: Callable[[Memory, int], Rule | None]
     """Given a return address, how to find the caller, for code without an unwind table."""
+    effect: Callable[[bytes, int], Effect | None]
+    """Of the first instruction."""
 
     @property
     def all_sampled_registers(self) -> list[int]:

@@ -6,13 +6,23 @@ from functools import cache
 from typing import Any
 
 from memwatchdog.evidence.elf.cfi import Rule
-from memwatchdog.evidence.elf.machine import MAX_INSTRUCTION_BYTES, Flow, Instruction, Machine
+from memwatchdog.evidence.elf.machine import (
+    MAX_INSTRUCTION_BYTES,
+    Effect,
+    Flow,
+    Instruction,
+    Location,
+    Machine,
+)
 from memwatchdog.evidence.memory import Memory
 
 _STACK_REGISTER, _FRAME_REGISTER = 7, 6
 _MAX_STEPS = 2000
 _RELATIVE_SLOT = re.compile(r"qword ptr \[rip ([+-]) (\w+)\]")
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d")
+_PRESERVED = {"bx": 3, "bp": 6, "12": 12, "13": 13, "14": 14, "15": 15}
+_REGISTER = re.compile(r"\b[re](bx|bp|1[2-5])d?\b")
+_SLOT = re.compile(r"(\w+) ptr \[r([sb])p(?: ([+-]) (0x\w+|\d))?\]")
 
 
 @cache
@@ -101,6 +111,33 @@ def _stack_change(mnemonic: str, operands: str) -> int | None:
     return None if register == "rsp" or mnemonic == "leave" else 0
 
 
+def effect(code: bytes, address: int) -> Effect | None:
+    for at, size, mnemonic, operands in _read(code, address, 1):
+        first, _, rest = operands.partition(", ")
+        overwrites = mnemonic.startswith(("mov", "lea", "pop")) or (mnemonic, first) == (
+            "xor",
+            rest,
+        )
+        reads, writes = _locations(operands), []
+        if overwrites and "[" in first:
+            writes = [each for each in _locations(first) if each.offset is not None]
+            reads = [each for each in _locations(first) if each not in writes] + _locations(rest)
+        elif overwrites:
+            reads, writes = _locations(rest) * (first != rest), _locations(first)
+        instruction = _instruction(at, size, mnemonic, operands)
+        return Effect(instruction, reads, writes, _stack_change(mnemonic, operands))
+    return None
+
+
+def _locations(operands: str) -> list[Location]:
+    found = [Location(_PRESERVED[name]) for name in _REGISTER.findall(operands)]
+    for width, base, sign, amount in _SLOT.findall(operands):
+        register = _STACK_REGISTER if base == "s" else _FRAME_REGISTER
+        offset = int(sign + (amount or "0"), 0)
+        found += [Location(register, offset + 8 * n) for n in range(1 + (width == "xmmword"))]
+    return found
+
+
 MACHINE = Machine(
     perf_event_open=298,
     breakpoint_bytes=8,
@@ -114,4 +151,5 @@ MACHINE = Machine(
     callee=callee,
     stub_target=stub_target,
     rule_from_code=rule_from_code,
+    effect=effect,
 )

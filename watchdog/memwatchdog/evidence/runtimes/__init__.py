@@ -5,11 +5,13 @@ from memwatchdog.evidence.runtimes.go import GoRuntime
 from memwatchdog.evidence.runtimes.java import JavaRuntime
 from memwatchdog.evidence.runtimes.node import NodeRuntime
 from memwatchdog.evidence.runtimes.others import OpaqueRuntime
+from memwatchdog.evidence.runtimes.python.runtime import PythonRuntime
 
 RUNTIMES: tuple[type[Runtime], ...] = (
     GoRuntime,
     JavaRuntime,
     NodeRuntime,
+    PythonRuntime,
     OpaqueRuntime,  # Last, since it knows every runtime by name.
 )
 """The first that is found in a process is taken to be its runtime."""

@@ -1,0 +1,204 @@
+"""The plan of a run: count objects first, and trace allocators for what they do not explain."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from memwatchdog.evidence.runtimes.base import Inquiry, NativeTracer, Runtime
+from memwatchdog.evidence.runtimes.python import owners, verdict
+from memwatchdog.evidence.runtimes.python.interpreter import Interpreter
+from memwatchdog.evidence.runtimes.python.lines import LineSearch
+from memwatchdog.evidence.runtimes.python.space import AddressSpace, Unreadable
+from memwatchdog.evidence.runtimes.python.study import Study
+from memwatchdog.evidence.runtimes.python.suspects import Suspect
+from memwatchdog.evidence.trace import available_method
+from memwatchdog.evidence.trace.inference.growth import MIN_READINGS
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
+from memwatchdog.model.blame import Blame, Finding, Method
+from memwatchdog.model.errors import ProcessGone
+from memwatchdog.model.objects import RuntimeVersion
+
+# Shares of the run's longest duration.
+_FIRST_LOOK = 0.1
+"""Where no objects grow by then, the allocators are traced while the census goes on."""
+_STEADY_FOR = 0.28
+"""Objects must grow for this long to end the run early: a batch or a timer's queue falls back."""
+_MAX_COUNTING = 0.7
+_LEAST_TRACING = 0.2
+_AFTER_TRACING = 0.2
+"""Kept for the holders and lines of objects that grow too slowly to be noticed sooner."""
+_FOR_A_LINE = 0.25
+
+_MAX_LINES = 4
+_CHECK_S = 0.2
+_GRACE_S = 1.5  # For naming what was found, even in a very short run or after tracing overran.
+_EXPLAINED_SHARE = 0.5
+
+
+class PythonRuntime(Runtime):
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self.version = RuntimeVersion("python", interpreter.version)
+
+    @classmethod
+    def find(cls, inquiry: Inquiry) -> "PythonRuntime | None":
+        interpreter = Interpreter.find(inquiry.modules)
+        return cls(interpreter) if interpreter else None
+
+    def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:
+        deadline = time.monotonic() + inquiry.duration_s
+        try:
+            with closing(AddressSpace(inquiry.procfs, inquiry.modules)) as space:
+                return _Plan(inquiry, self._interpreter, space).run(native)
+        except Unreadable as trouble:
+            note = str(trouble)
+        found = native.trace(max(deadline - time.monotonic(), _LEAST_TRACING * inquiry.duration_s))
+        own = None if self._interpreter.is_embedded else self._interpreter.module.name
+        found = owners.with_culprits(found, (c for c in found.culprits if c.library != own))
+        return replace(found, notes=(note, *found.notes))
+
+
+class _Plan:
+    """Raises Unreadable only before anything has been traced."""
+
+    def __init__(self, inquiry: Inquiry, interpreter: Interpreter, space: AddressSpace) -> None:
+        self._inquiry, self._space, self._duration_s = inquiry, space, inquiry.duration_s
+        self._started = self._checked_at = time.monotonic()
+        self._deadline = self._at(1.0)
+        self._program = inquiry.procfs.stat(inquiry.key.pid)
+        self._access = available_method(inquiry.key.pid, best=inquiry.best)
+        self._notes: list[str] = []
+        self._has_ended = False
+        self._stage = "Counting Python's objects"
+        inquiry.progress(self._stage, 0.0)
+        space.deadline = self._at(_MAX_COUNTING) + _GRACE_S
+        self._study = Study(inquiry, interpreter, space)
+
+    def _at(self, share: float) -> float:
+        return self._started + share * self._duration_s
+
+    def _check(self) -> None:
+        if (now := time.monotonic()) > self._checked_at + _CHECK_S:
+            inquiry, self._checked_at = self._inquiry, now
+            inquiry.progress(self._stage, min((now - self._started) / self._duration_s, 1.0))
+            if not inquiry.procfs.stat(inquiry.key.pid).runs_same_program(self._program):
+                raise ProcessGone(inquiry.key.pid)
+
+    @contextmanager
+    def _as_far_as_it_goes(self) -> Iterator[None]:
+        """Say what is known, even if time runs out or the process does out of memory."""
+        try:
+            yield
+        except Unreadable as trouble:
+            self._notes.append(str(trouble))
+        except ProcessGone:
+            self._has_ended = True
+            self._notes.append("The process ended while it was traced.")
+
+    def run(self, native: NativeTracer) -> Blame:
+        study, pid, access = self._study, self._inquiry.key.pid, self._access
+        suspects = self._early_suspects()
+        self._space.deadline = self._deadline
+        suspects = self._explained(suspects)
+        found = Blame(pid, access.method, Finding.NONE, "", better_method=access.better)
+        left_s = self._at(1 - _AFTER_TRACING) - time.monotonic()
+        least_s = _LEAST_TRACING * self._duration_s
+        is_last = self._has_ended or left_s < least_s
+        if not suspects or not (is_last or self._account_for_growth(suspects)):
+            with study.counting_meanwhile():
+                found = native.trace(max(left_s, least_s), study.frame_hook())
+            self._deadline = max(self._deadline, time.monotonic() + _GRACE_S)
+            self._space.deadline = self._deadline
+            suspects = self._late_suspects(suspects)
+            swings = study.census.swings()
+            found = owners.without_makers(found, suspects, self._inquiry.modules, swings)
+            found = self._with_source(found)
+        for suspect in suspects:
+            suspect.source = suspect.source or study.own_line(suspect.frames)
+        found = verdict.conclude(found, suspects, study.resident_bytes_per_second)
+        return replace(found, notes=tuple(dict.fromkeys((*found.notes, *self._notes))))
+
+    def _count_until(self, end: float) -> None:
+        study = self._study
+        while time.monotonic() < end or len(study.census.rounds) <= MIN_READINGS:
+            self._check()
+            if rest_s := study.rest_s():
+                time.sleep(min(rest_s, _CHECK_S))
+            else:
+                study.count()
+
+    def _early_suspects(self) -> list[Suspect]:
+        """Only growth that is well above a healthy program's drift may end the run early."""
+        cycle_s = THRESHOLDS.life_margin * (self._inquiry.hints.cycle_s or 0)
+        steady_s = max(_STEADY_FOR * self._duration_s, cycle_s)
+        least = THRESHOLDS.min_notable_bytes / max(steady_s, THRESHOLDS.min_run_s)
+        if steady_s > self._duration_s / 2:
+            return []
+        self._count_until(self._at(_FIRST_LOOK))
+        if not self._study.suspects(least):
+            return []
+        self._count_until(self._study.census.rounds[0].time + steady_s)
+        return self._study.suspects(least)
+
+    def _late_suspects(self, early: list[Suspect]) -> list[Suspect]:
+        study = self._study
+        suspects = [one for one in early if not one.passing and study.still_grows(one)]
+        if not suspects:
+            with self._as_far_as_it_goes():
+                least = THRESHOLDS.min_clear_bytes / max(study.census.seconds, 1)
+                suspects = self._explained(study.suspects(least))
+        return suspects
+
+    def _account_for_growth(self, suspects: list[Suspect]) -> bool:
+        """A guess at native buffers does not count, nor does a loss whose line is still unknown."""
+        known = [one for one in suspects if not one.passing and (one.holder or one.frames)]
+        exact = sum(one.exact_bytes for one in known)
+        return exact > _EXPLAINED_SHARE * self._study.resident_bytes_per_second
+
+    def _explained(self, suspects: list[Suspect]) -> list[Suspect]:
+        """Find their holders and lines, and drop those that have stopped growing meanwhile."""
+        if not suspects:
+            return []
+        study, self._stage = self._study, "Looking for what holds the objects"
+        with self._as_far_as_it_goes():
+            self._check()
+            suspects = study.retention.explain(suspects, study.census.seconds)
+            self._stage = "Watching for the line that adds them"
+            if self._access.method is Method.BREAKPOINTS:
+                with study.line_search(self._access, self._check) as search:
+                    for suspect in [one for one in suspects if not one.passing][:_MAX_LINES]:
+                        self._find_line(search, suspect)
+            if not study.rest_s() and time.monotonic() < self._at(_MAX_COUNTING):
+                study.count()
+        return list(filter(study.still_grows, suspects))
+
+    def _line_deadline(self) -> float:
+        return min(time.monotonic() + _FOR_A_LINE * self._duration_s, self._deadline - 2 * _CHECK_S)
+
+    def _find_line(self, search: LineSearch, suspect: Suspect) -> None:
+        if suspect.containers or suspect.variable:
+            search.of_additions(suspect, self._line_deadline())
+        elif not suspect.holder:
+            pools, is_garbage = self._study.census.pools, self._study.retention.is_garbage
+            search.of_births(suspect, pools, is_garbage, self._line_deadline())
+
+    def _with_source(self, found: Blame) -> Blame:
+        """Carry the worst culprit's worst stack on to the user's code, if it stops short of it."""
+        if not found.culprits or not found.culprits[0].stacks:
+            return found
+        culprit, *others = found.culprits
+        stack, *rest = culprit.stacks
+        source, innermost = self._study.own_line(stack.frames), stack.frames[0]
+        module = next((m for m in self._inquiry.modules if m.name == innermost.library), None)
+        if not source and module and self._access.method is Method.BREAKPOINTS:
+            self._stage, address = "Watching for the line that calls it", innermost.offset
+            searching = self._study.line_search(self._access, self._check)
+            with self._as_far_as_it_goes(), searching as search:
+                frames = search.with_callers(
+                    stack.frames, module.bias + address, self._line_deadline()
+                )
+                if frames != stack.frames and self._study.names.is_own(frames[-1]):
+                    source, stack = frames[-1].source, replace(stack, frames=frames)
+        culprit = replace(culprit, stacks=(stack, *rest))
+        return replace(found, culprits=(culprit, *others), source=source)

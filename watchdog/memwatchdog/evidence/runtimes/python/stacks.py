@@ -1,0 +1,205 @@
+"""Finds the Python code that a sample of a native stack was running.
+
+Reading a thread's frames after a sample comes too late. But the interpreter's loop keeps a pointer
+to its next instruction in a register or a stack slot, and the sample has those.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from memwatchdog.evidence.elf.activations import Activation, activations, still_needed
+from memwatchdog.evidence.elf.code import Code, Rewritten
+from memwatchdog.evidence.elf.machine import Flow, Location
+from memwatchdog.evidence.runtimes.python.bytecode import CodeIndex, CodeObject
+from memwatchdog.evidence.runtimes.python.interpreter import Interpreter, is_interpreter
+from memwatchdog.evidence.runtimes.python.objects import ObjectReader
+from memwatchdog.evidence.runtimes.python.space import Unreadable
+from memwatchdog.evidence.runtimes.python.types import Family
+from memwatchdog.evidence.trace.apis import Role
+from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.model.frames import Frame, is_runtime
+from memwatchdog.model.units import KIB
+
+UNKNOWN = Frame("[python]", 0, "[Python code]", language="python")
+_MAX_LOOP_BYTES = 256 * KIB
+_TAIL_CALLING_LOOP_BYTES = 8 * KIB  # Such a loop only calls its first instruction's function.
+_INSTRUCTION_BYTES = 64  # With its inline caches.
+_MAX_CACHED = 20_000
+_MAX_PLACES = 128
+_DISSENT = 3
+"""A place that once held something else is outvoted by one that never did."""
+_GLUE = re.compile(r"libffi[-.].*|_ctypes\..*|_cffi_backend\..*")
+
+
+class Position(NamedTuple):
+    """What one call of the interpreter's loop was running. From 3.11, only its innermost frame."""
+
+    frame: Frame
+    code: CodeObject | None
+    activation: Activation
+
+
+class PythonStacks:
+    def __init__(
+        self, interpreter: Interpreter, reader: ObjectReader, index: CodeIndex, code: Code
+    ) -> None:
+        self.interpreter, self._reader, self._index, self.code = interpreter, reader, index, code
+        self.inlines_calls = reader.offsets.inlines_calls
+        start, end = interpreter.module.exports.find("_PyEval_EvalFrameDefault") or (0, 0)
+        self._tail_calls = reader.offsets.minor >= 14 and end - start < _TAIL_CALLING_LOOP_BYTES
+        self._loop = {(start, end), *self._cold_parts(start, end)}
+        machine = code.machine
+        columns = machine.all_sampled_registers
+        self._columns = {own: columns.index(n) for own, n in machine.preserved_registers.items()}
+        self._needed: dict[int, list[Location]] = {}
+        self._instruction_homes: Counter[Location] = Counter()
+        self._frame_homes: Counter[Location] = Counter()
+        self._frames: dict[tuple[int, ...], tuple[Frame, CodeObject | None]] = {}
+        self._shown: dict[int, tuple[Frame, ...] | None] = {}
+
+    def _cold_parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Compilers move a function's rare paths elsewhere, where stripping leaves no name."""
+        body = self.code.memory.read(start, min(end - start, _MAX_LOOP_BYTES))
+        for each in self.code.machine.decode(body, start):
+            leaves = each.flow in (Flow.JUMP, Flow.BRANCH) and not start <= each.target < end
+            if leaves and (function := self.code.function(each.target)):
+                yield function.start, function.end
+
+    def _is_loop(self, address: int) -> bool:
+        return any(start < address <= end for start, end in self._loop)
+
+    def _activations(self, hit: Hit) -> Iterator[Activation]:
+        registers = {own: hit.registers[column] for own, column in self._columns.items()}
+        if hit.probe.role is Role.WATCH:  # Rules are looked up just before a return address.
+            return activations(self.code, hit.ip + 1, hit.sp, hit.stack, registers, hit.caller)
+        return activations(self.code, hit.caller, hit.sp, hit.stack, registers)
+
+    def walk(self, hit: Hit) -> Iterator[tuple[int, Position | None]]:
+        """Yield each return address, innermost first, with a position where it is the loop's."""
+        inner = None
+        for activation in self._activations(hit):
+            position = None
+            if self._is_loop(activation.address):
+                running = inner if self._tail_calls and inner else activation
+                resumes_at = (
+                    hit.ip
+                    if hit.probe.role is Role.WATCH and running.sp == hit.sp
+                    else running.address
+                )
+                is_compiled = inner and not self.code.modules.at(inner.address)  # By the JIT.
+                found = (UNKNOWN, None) if is_compiled else self._running(running, resumes_at)
+                position = Position(*found, running)
+            yield activation.address, position
+            inner = activation
+
+    def positions(self, hit: Hit) -> Iterator[Position]:
+        return (position for _, position in self.walk(hit) if position)
+
+    def _running(self, loop: Activation, resumes_at: int) -> tuple[Frame, CodeObject | None]:
+        """Only a pointer that the loop will use again is certain to be current. Where it will use
+        none, because it is about to enter a function, one is taken from its usual place."""
+        if len(self._needed) > _MAX_CACHED or len(self._frames) > _MAX_CACHED:
+            self._needed, self._frames = {}, {}
+        if is_new := resumes_at not in self._needed:
+            self._needed[resumes_at] = still_needed(self.code, resumes_at)
+        places = self._needed[resumes_at]
+        found = self._pointers(loop, places)
+        if is_new:
+            self._instruction_homes.update({places[index] for index, _, _ in found})
+        if not found:
+            found = self._pointers(
+                loop, [home for home, _ in self._instruction_homes.most_common(1)]
+            )
+        offsets, owners = [offset for _, _, offset in found], {owner for _, owner, _ in found}
+        if len(owners) > 1 and not self.inlines_calls:
+            frames = (
+                self._reader.space.word(v + self._reader.offsets.frame_code) for v in _values(loop)
+            )
+            owners &= {*_values(loop), *frames}
+        if len(owners) != 1 or max(offsets) - min(offsets) > _INSTRUCTION_BYTES:
+            return UNKNOWN, None
+        if (key := (*owners, max(offsets))) not in self._frames:
+            code = self._index[key[0]]
+            self._frames[key] = code.frame(key[1] - 2), code
+        return self._frames[key]
+
+    def _pointers(self, loop: Activation, places: list[Location]) -> list[tuple[int, int, int]]:
+        """One to the very start of the bytecode is kept for jumps, and says nothing."""
+        return [one for one in self._index.locate(list(map(loop.value, places))) if one[2]]
+
+    def frame_address(self, position: Position) -> int | None:
+        """Return where the frame lay on the thread's stack of frames, from 3.11.
+
+        A frame that can still be read shows in which register or slot the loop keeps that address.
+        """
+        code, loop, space = position.code, position.activation, self._reader.space
+        if not code or code.suspends:
+            return None
+        base = self.code.machine.dwarf_stack_register
+        places = [
+            *map(Location, loop.registers),
+            *(Location(base, 8 * n) for n in range(len(loop.slots))),
+        ]
+        values = dict(zip(places[:_MAX_PLACES], _values(loop), strict=False))
+        offset = self._reader.offsets.frame_code
+        intact = {
+            v
+            for v in set(values.values())
+            if space.word(v + offset) & ~1 == code.address and self._is_frame(v)
+        }
+        if len(intact) == 1:
+            self._frame_homes.update(
+                {p: 1 if v in intact else -_DISSENT for p, v in values.items()}
+            )
+            return intact.pop()
+        home = max(values, key=self._frame_homes.__getitem__)
+        return values[home] if self._frame_homes[home] > 0 else None
+
+    def _is_frame(self, address: int) -> bool:
+        """Functions and stack slots point to code objects too, but have no globals beside that."""
+        return bool(self._reader.field(address + self._reader.offsets.frame_globals, Family.DICT))
+
+    def native_frames(self, addresses: Sequence[int]) -> list[Frame]:
+        """Name the part of a stack that is not the interpreter's own."""
+        return self.code.frames(addresses, tuple(map(self._in_place_of, addresses)))
+
+    def _in_place_of(self, address: int) -> tuple[Frame, ...] | None:
+        """The interpreter, ctypes and cffi only pass on what their callers ask."""
+        if address not in self._shown:
+            if len(self._shown) > _MAX_CACHED:
+                self._shown.clear()
+            module = self.code.modules.at(address - 1)
+            is_own = module and is_interpreter(module.name)
+            self._shown[address] = (
+                () if is_own or (module and _GLUE.fullmatch(module.name)) else None
+            )
+        return self._shown[address]
+
+    def rewrite(self, _: Code, hit: Hit, stack: tuple[int, ...]) -> Rewritten:
+        """The tracer's hook: Python frames in place of the interpreter's."""
+        if (
+            hit.probe.function == "mmap"
+            and self.code.modules.at(stack[0]) is self.interpreter.module
+        ):
+            return ((),) * len(stack)  # An arena is for all, not for whoever came first.
+        shown = list(map(self._in_place_of, stack))
+        loops = [index for index, address in enumerate(stack) if self._is_loop(address)]
+        for index in range(max(loops, default=len(stack)), len(stack)):  # What starts a thread.
+            module = self.code.modules.at(stack[index] - 1)
+            shown[index] = () if module and is_runtime(module.name, None) else shown[index]
+        for index in loops:
+            shown[index] = (UNKNOWN,)
+        with suppress(Unreadable):
+            for index, (address, position) in zip(
+                range(max(loops, default=-1) + 1), self.walk(hit), strict=False
+            ):
+                if position and address == stack[index]:
+                    shown[index] = (position.frame,)
+        return tuple(shown)
+
+
+def _values(loop: Activation) -> list[int]:
+    return [*loop.registers.values(), *loop.slots[:_MAX_PLACES]]

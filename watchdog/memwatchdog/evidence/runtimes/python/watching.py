@@ -1,0 +1,79 @@
+"""Breakpoints and watchpoints on a Python's threads, within the one budget for tracing."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from memwatchdog.evidence.allocators.base import Watchpoint
+from memwatchdog.evidence.trace.apis import Probe, Role
+from memwatchdog.evidence.trace.budget import Budget, share_out
+from memwatchdog.evidence.trace.probes import Armed, ProbeSet
+from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.evidence.trace.threads import Threads
+
+_TICK_S = 0.02
+_MAX_HITS = 96  # For one probe at a time: each carries a stack, and all must fit their rings.
+_LEAST_HITS = 8
+_MAX_THREADS = 64
+_MAX_INHERITED_EVENTS = 512
+_LEAST_CREDIT = 0.5
+
+
+def on_write(address: int) -> Probe:
+    return Probe(address, Role.WATCH, watchpoint=Watchpoint(address, 8, False))
+
+
+class Lookout:
+    def __init__(
+        self, probes: ProbeSet, budget: Budget, threads: Threads, check: Callable[[], None]
+    ) -> None:
+        self._probes, self._budget, self._threads, self._check = probes, budget, threads, check
+        self.slots = probes.slots
+        self._known = set(threads.list_all())
+        self._polled_at = time.monotonic()
+        self.inherits = False
+        """Whether threads come and go, so that probes must pass to those that are born."""
+
+    @property
+    def may_arm(self) -> bool:
+        return self._budget.credit > _LEAST_CREDIT and not self._budget.is_overdrawn
+
+    def arm(self, probe: Probe, stack_bytes: int, thread: int | None = None) -> Armed:
+        """Arm on one thread, or on all that run."""
+        self._threads.refresh()
+        everyone, cpus = self._threads.list_all(), self._threads.cpus
+        are_born = self._probes.births > 1 or not self._known.issuperset(everyone)
+        self.inherits = are_born and len(everyone) * len(cpus) <= _MAX_INHERITED_EVENTS
+        if self.inherits or len(everyone) <= _MAX_THREADS:
+            chosen = [thread] if thread and not self.inherits else everyone
+        else:
+            chosen = [thread] if thread else self._threads.running()[:_MAX_THREADS]
+        hits = min(self._budget.burst_hits // self.slots, _MAX_HITS)
+        caps = share_out(hits, dict.fromkeys(chosen, 1.0), _LEAST_HITS)
+        inherit_on = cpus if self.inherits else None
+        armed = self._probes.prepare(
+            probe, caps, stack_bytes=stack_bytes, refills=True, inherit_on=inherit_on
+        )
+        self._probes.enable(armed)
+        return armed
+
+    def disarm(self, *armed: Armed) -> None:
+        self._probes.disarm(*armed)
+
+    def clear(self) -> None:
+        self.disarm(*self._probes.armed)
+        self._probes.poll()
+
+    def hits(self) -> Iterator[Hit]:
+        """Wait a moment, and yield what came, in the order of time."""
+        self._check()
+        self._probes.wait(_TICK_S)
+        news, now = self._probes.poll()
+        # Loading a thread's breakpoints, each time that it wakes, costs as much as a hit.
+        self._threads.refresh()
+        armed = set().union(*(each.threads for each in self._probes.armed))
+        wakes = sum(self._threads.wakes_per_second.get(thread, 0.0) for thread in armed)
+        self._budget.charge_overhead(wakes * self._budget.hit_s * (now - self._polled_at))
+        self._polled_at = now
+        if self._budget.is_overdrawn:
+            self.disarm(*self._probes.armed)
+        return (each for each in news if isinstance(each, Hit))
