@@ -21,6 +21,7 @@ from memwatchdog.export.server import Response, Server
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.probe import bss, cgroups, counters, gpu, procfs, smaps
 from memwatchdog.store.history.blocks import Batch, unpack
+from tests.fuzz import runtimes
 from tests.live import test_hostile_process as hostile
 from tests.support.blame import heap_program
 from tests.support.daemon import QUICK, Daemon, leaker, target
@@ -213,4 +214,5 @@ TARGETS = {
 } | {
     "libraries": partial(process, hostile.examine_code),
     "heap": partial(process, hostile.examine_heap),
+    **runtimes.TARGETS,
 }

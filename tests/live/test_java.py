@@ -10,7 +10,7 @@ from tests.support.blame import needs
 from tests.support.runtimes import attached, java_shop, kill_all, leftovers, marked, recordings
 from tests.support.tools import memwatchdog_json, need_root, wait_for
 
-ATTACH = ("--attach", "--duration=12s")
+ATTACH = ("--attach", "--duration=15s")
 
 
 def test_read_only_it_names_the_generation_and_says_what_attaching_would_give(start):
@@ -70,7 +70,7 @@ def test_a_full_cache_is_no_leak(start):
 def test_a_native_leak_is_the_librarys_and_its_compiled_caller_is_named(start):
     needs(Method.BREAKPOINTS)
     jvm = start(*java_shop("native", "-XX:CompileThresholdScaling=0.1"))
-    found = memwatchdog_json("blame", jvm.pid, "--attach", "--duration=36s")
+    found = memwatchdog_json("blame", jvm.pid, "--attach", "--duration=30s")
     culprit = found["culprits"][0]
     assert culprit["library"].startswith(("libz.so", "libzip.so"))
     java = [one["function"] for one in culprit["stacks"][0]["frames"] if one["language"] == "java"]

@@ -9,7 +9,7 @@ import pytest
 from tests.support.runtimes import attached, kill_all, marked, node_shop, sockets
 from tests.support.tools import free_port, memwatchdog_json, wait_for
 
-ATTACH = ("--attach", "--duration=12s")
+ATTACH = ("--attach", "--duration=15s")
 BRIEFLY = ("--attach", "--duration=1s")
 
 

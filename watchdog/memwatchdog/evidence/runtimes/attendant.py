@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -19,7 +19,10 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from memwatchdog.evidence.limits import limit_own_memory
+from memwatchdog.evidence.runtimes import wording
 from memwatchdog.evidence.runtimes.base import Inquiry
+from memwatchdog.evidence.runtimes.polling import explain_growth, resident_bytes
+from memwatchdog.model.blame import Blame
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.process import ProcessKey
@@ -33,7 +36,10 @@ ANSWER_S = 15.0
 _TICK_S = 0.2
 _TIDYING_S = 5.0
 _MAX_BYTES = 512 * MIB
+_ASKING_SHARE = 0.4
+"""Of the run. The rest is for attaching, and for the native tracer."""
 _FAIR_PART = 0.3
+"""Of the average rise. A stretch with less was flat."""
 _READINGS = 4
 """Of the heap. A batch can make three rise by chance, but rarely four."""
 _LONG_PAUSE_S = 0.3
@@ -58,6 +64,7 @@ class AttachAnswer:
     refusal: str | None = None
     """Why the runtime was not asked, or did not answer, and the remedy."""
     version: str | None = None
+    resident_bytes_per_second: float = 0.0
     names: dict[int, str] = field(default_factory=dict)
 
 
@@ -73,6 +80,7 @@ class Visit:
         self.procfs = ProcFS(Path(orders.proc_root))
         self.key = ProcessKey(orders.boot_id, orders.pid, orders.start_ticks)
         self.longest_pause_s = 0.0
+        self._resident: list[tuple[float, float]] = []
         self.on_tick: Callable[[], object] = lambda: None
         self._has_answered = False
 
@@ -123,11 +131,14 @@ class Visit:
             self.wait(started + seconds * index / (_READINGS - 1) - time.monotonic())
             yield (now := time.monotonic())
             self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - now)
+            self._resident.append((now, resident_bytes(self.procfs, self.key)))
 
-    @property
-    def pause_note(self) -> str:
+    def findings(self, objects: Sequence[ObjectGrowth], notes: Sequence[str]) -> AttachAnswer:
+        """Return the answer once the readings are over."""
         longest = format_duration(self.longest_pause_s)
-        return f"--attach ran full collections, each of which paused it for at most {longest}."
+        pause = f"--attach ran full collections, each of which paused it for at most {longest}."
+        rate = steady_rate(self._resident)
+        return AttachAnswer(tuple(objects), (*notes, pause), resident_bytes_per_second=rate)
 
     def answer(self, answer: AttachAnswer) -> None:
         """Only the first counts. Tidying up may go on afterwards."""
@@ -135,6 +146,25 @@ class Visit:
             self._has_answered = True
             with suppress(OSError), open(os.dup(1), "wb") as output:
                 output.write(TypeAdapter(AttachAnswer).dump_json(answer) + b"\n")
+
+
+def ask_then_trace(
+    inquiry: Inquiry,
+    work: Callable[[Visit], AttachAnswer],
+    trace: Callable[[float, AttachAnswer], Blame],
+    remedy: str,
+) -> tuple[Blame, AttachAnswer]:
+    """Ask about the runtime's heap. If that leaves growth unexplained, `trace` gets the rest."""
+    deadline = time.monotonic() + inquiry.duration_s
+    answer = attend(inquiry, work, _ASKING_SHARE * inquiry.duration_s)
+    found = wording.untraced(inquiry)
+    if not explain_growth(answer.objects, answer.resident_bytes_per_second):
+        left_s = max(deadline - time.monotonic(), _ASKING_SHARE * inquiry.duration_s)
+        found = trace(left_s, answer)
+    if answer.objects:
+        found = wording.with_objects(found, answer.objects, remedy)
+    is_said = answer.refusal and answer.refusal in (found.remedy or "")
+    return wording.with_notes(found, None if is_said else answer.refusal, *answer.notes), answer
 
 
 def attend(

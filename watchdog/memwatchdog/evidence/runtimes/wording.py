@@ -28,6 +28,7 @@ def with_objects(found: Blame, objects: Sequence[ObjectGrowth], remedy: str) -> 
         found,
         finding=Finding.LEAK,
         objects=tuple(objects),
+        notes=found.notes if found.culprits else (),
         growth_bytes_per_second=found.growth_bytes_per_second or sum(map(_rate, objects)) or None,
         smallest_visible_bytes_per_second=None,
     )

@@ -21,21 +21,18 @@ from memwatchdog.evidence.runtimes.go.binary import (
 )
 from memwatchdog.evidence.runtimes.go.buckets import HeapProfile
 from memwatchdog.evidence.runtimes.go.watch import HeapWatch
-from memwatchdog.evidence.runtimes.polling import polling
+from memwatchdog.evidence.runtimes.polling import explain_growth, polling, resident_bytes
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
 from memwatchdog.model.errors import ProcessGone
 from memwatchdog.model.frames import is_runtime
 from memwatchdog.model.objects import RuntimeVersion
 from memwatchdog.model.units import format_duration, format_size
-from memwatchdog.probe.counters import parse_status
 
 _REVIEW_S = 1.0
 _FIRST_LOOK_S = 2.0
 """With no suspect in Go's heap by then, the native tracer starts."""
 _MIN_RUN_S = 10.0
 """Before an answer is given, so that a burst of work does not pass for a leak."""
-_RESIDENT_PER_LIVE = 3.0
-"""By default Go's heap is twice its live objects. Growth well past that may be C's."""
 _NO_PROFILE = (
     'This Go program keeps no heap profile. Add `import _ "net/http/pprof"` to it, and do not '
     "set runtime.MemProfileRate to 0. No port needs to be opened: blame then reads the profile "
@@ -82,7 +79,7 @@ class GoRuntime(Runtime):
         watch, started = HeapWatch(profile, binary, self._info), time.monotonic()
         found = wording.untraced(inquiry)
         with polling(watch.read):
-            if not _explains_growth(inquiry, watch):
+            if not _profile_suffices(inquiry, watch):
                 left_s = max(inquiry.duration_s - (time.monotonic() - started), 1.0)
                 found = self._traced(native, left_s, binary)
         try:
@@ -124,26 +121,21 @@ class GoRuntime(Runtime):
         return stack.frames[0].library == self._program.name and (is_runtimes or is_unnamed)
 
 
-def _explains_growth(inquiry: Inquiry, watch: HeapWatch) -> bool:
+def _profile_suffices(inquiry: Inquiry, watch: HeapWatch) -> bool:
     """Watch the profile alone while it has suspects, for up to half of the run."""
-    started, first_bytes = time.monotonic(), _resident_bytes(inquiry)
+    started, first_bytes = time.monotonic(), resident_bytes(inquiry.procfs, inquiry.key)
     while (spent_s := time.monotonic() - started) < inquiry.duration_s / 2:
         inquiry.progress("Reading Go's heap profile", spent_s / inquiry.duration_s)
+        inquiry.procfs.require(inquiry.key)
         if spent_s > _MIN_RUN_S:
-            rates = [one.bytes_per_second or 0 for one, how in watch.growing() if how.is_measured]
-            grown_bytes = _resident_bytes(inquiry) - first_bytes
-            if rates and sum(rates) * spent_s * _RESIDENT_PER_LIVE > grown_bytes:
+            measured = [objects for objects, growth in watch.growing() if growth.is_measured]
+            grown_bytes = resident_bytes(inquiry.procfs, inquiry.key) - first_bytes
+            if explain_growth(measured, grown_bytes / spent_s):
                 return True
         if spent_s > _FIRST_LOOK_S and not watch.has_suspects():
             break
         time.sleep(_REVIEW_S)
     return False
-
-
-def _resident_bytes(inquiry: Inquiry) -> int:
-    inquiry.procfs.require(inquiry.key)
-    counters = parse_status(inquiry.procfs.read(inquiry.key.pid, "status"))
-    return counters.rss_bytes if counters else 0
 
 
 def _with_heap(found: Blame, watch: HeapWatch, seconds: float) -> Blame:
@@ -158,7 +150,7 @@ def _with_heap(found: Blame, watch: HeapWatch, seconds: float) -> Blame:
     advice = (
         f"Go's heap profile showed no line that grows in {format_duration(seconds)}, during which "
         f"{watch.collections} collections were seen. It changes only with a collection, at least "
-        "every 2 minutes, and samples once in 512 KiB: for a slow leak, give --duration 10m."
+        "every 2 minutes, and holds only a sample: for a slow leak, give --duration 10m."
     )
     found = wording.with_notes(found, f"Go's heap holds {'; '.join(held)}." if held else None)
     return replace(found, remedy=advice)

@@ -7,11 +7,12 @@ recording  the flight recorder's file
 objects    classes, holders and lines, from histograms and the recorder's samples
 """
 
-import time
 from dataclasses import replace
 
 from memwatchdog.evidence.runtimes import wording
+from memwatchdog.evidence.runtimes.attendant import AttachAnswer, ask_then_trace, attend
 from memwatchdog.evidence.runtimes.base import Inquiry, NativeTracer, Runtime
+from memwatchdog.evidence.runtimes.java import visits
 from memwatchdog.evidence.runtimes.java.heap import Generations
 from memwatchdog.evidence.runtimes.polling import polling
 from memwatchdog.model.blame import Blame, Culprit, Finding, Stack
@@ -48,23 +49,19 @@ class JavaRuntime(Runtime):
         if not inquiry.attach:
             found = self._read_only(native, inquiry.duration_s, _TRY_ATTACH)
             return wording.with_notes(found, _TRY_ATTACH_FOR_FRAMES if _unnamed(found) else None)
-        from memwatchdog.evidence.runtimes.attendant import attend
-        from memwatchdog.evidence.runtimes.java import visits
 
-        started = time.monotonic()
-        answer = attend(inquiry, visits.survey_heap, inquiry.duration_s / 2)
-        if answer.objects:
-            found = wording.with_objects(wording.untraced(inquiry), answer.objects, _REMEDY)
-            self._generations.read()
-            return wording.with_notes(found, self._generations.state(), *answer.notes)
-        left_s = max(inquiry.duration_s - (time.monotonic() - started), inquiry.duration_s / 2)
-        advice = answer.refusal or _NOT_OBJECTS.format(pid=inquiry.key.pid)
-        found = self._read_only(native, left_s, advice, is_counted=not answer.refusal)
+        def trace(duration_s: float, answer: AttachAnswer) -> Blame:
+            advice = answer.refusal or _NOT_OBJECTS.format(pid=inquiry.key.pid)
+            return self._read_only(native, duration_s, advice, is_counted=not answer.refusal)
+
+        found, answer = ask_then_trace(inquiry, visits.survey_heap, trace, _REMEDY)
         if not answer.refusal and (addresses := _unnamed(found)):
             names = attend(inquiry, visits.name_code, 0, addresses).names
             found = replace(found, culprits=tuple(_named(one, names) for one in found.culprits))
-        is_unsaid = advice not in (found.remedy or "")
-        return wording.with_notes(found, answer.refusal if is_unsaid else None, *answer.notes)
+        if found.objects and not found.culprits:
+            self._generations.read()
+            return wording.with_notes(found, self._generations.state())
+        return found
 
     def _read_only(
         self, native: NativeTracer, duration_s: float, advice: str, *, is_counted: bool = False

@@ -55,7 +55,7 @@ def survey_heap(visit: Visit) -> AttachAnswer:
     if len(histograms) == 2 and not any(one.frames for one in objects):
         objects = []  # Two counts alone cannot tell a leak from a batch.
         notes = ["The heap was counted only twice, to pause it less. Give a longer --duration."]
-    return AttachAnswer(tuple(objects), (*notes, visit.pause_note))
+    return visit.findings(objects, notes)
 
 
 def _require_fit(visit: Visit, heap: JavaHeap) -> None:

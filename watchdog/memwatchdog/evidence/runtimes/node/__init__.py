@@ -7,10 +7,10 @@ visits     what the attendant asks through it
 objects    functions and rates, from the profiles
 """
 
-import time
 from dataclasses import replace
 
 from memwatchdog.evidence.runtimes import wording
+from memwatchdog.evidence.runtimes.attendant import AttachAnswer, ask_then_trace
 from memwatchdog.evidence.runtimes.base import Inquiry, NativeTracer, Runtime
 from memwatchdog.model.blame import Blame
 from memwatchdog.model.objects import RuntimeVersion
@@ -42,19 +42,14 @@ class NodeRuntime(Runtime):
     def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:
         if not inquiry.attach:
             return _traced(native, inquiry.duration_s, _TRY_ATTACH)
-        from memwatchdog.evidence.runtimes.attendant import attend
-        from memwatchdog.evidence.runtimes.node.visits import sample_heap
+        from memwatchdog.evidence.runtimes.node.visits import sample_heap  # It loads websocket.
 
-        started = time.monotonic()
-        answer = attend(inquiry, sample_heap, inquiry.duration_s / 2)
+        def trace(duration_s: float, answer: AttachAnswer) -> Blame:
+            return _traced(native, duration_s, answer.refusal or _NOT_OBJECTS)
+
+        found, answer = ask_then_trace(inquiry, sample_heap, trace, _REMEDY)
         self.version = replace(self.version, version=answer.version)
-        if answer.objects:
-            found = wording.with_objects(wording.untraced(inquiry), answer.objects, _REMEDY)
-            return wording.with_notes(found, *answer.notes)
-        left_s = max(inquiry.duration_s - (time.monotonic() - started), inquiry.duration_s / 2)
-        found = _traced(native, left_s, advice := answer.refusal or _NOT_OBJECTS)
-        is_unsaid = advice not in (found.remedy or "")
-        return wording.with_notes(found, answer.refusal if is_unsaid else None, *answer.notes)
+        return found
 
 
 def _traced(native: NativeTracer, duration_s: float, advice: str) -> Blame:

@@ -3,6 +3,8 @@
 It never takes a heap snapshot, which freezes the process and can take ten times its memory.
 """
 
+from dataclasses import replace
+
 from memwatchdog.evidence.runtimes.attendant import AttachAnswer, Visit
 from memwatchdog.evidence.runtimes.node import objects
 from memwatchdog.evidence.runtimes.node.inspector import talking
@@ -41,4 +43,4 @@ def sample_heap(visit: Visit) -> AttachAnswer:
         inspector.call("HeapProfiler.disable")
     found = objects.growing_objects(readings)
     notes = [_FUNCTIONS_ONLY] * any(one.source for one in found)
-    return AttachAnswer(tuple(found), (*notes, visit.pause_note), version=version)
+    return replace(visit.findings(found, notes), version=version)

@@ -1,0 +1,86 @@
+"""Go's tables, libuv's handles and a JVM's answers are the process's own. Here they are damaged."""
+
+import random
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.runtimes.go.binary import GoBinary, find_build_info, find_module_data
+from memwatchdog.evidence.runtimes.go.buckets import HeapProfile
+from memwatchdog.evidence.runtimes.go.watch import HeapWatch
+from memwatchdog.evidence.runtimes.java.objects import growing_objects
+from memwatchdog.evidence.runtimes.java.recording import read_events
+from memwatchdog.evidence.runtimes.node.signals import handled_signals
+from memwatchdog.probe.languages import runtime_of
+from tests.live.test_hostile_process import PROCFS, Damaged, damage, places_read
+from tests.support.runtimes import go_shop, java_shop, node_shop, run
+from tests.support.specimens import Specimen
+from tests.support.tools import wait_for
+
+RISING = [(when, {"byte[]": (when, when * 10**6)}) for when in range(4)]
+
+
+def examine_go(memory):
+    modules = Modules(PROCFS, memory)
+    program = next((one for one in modules if one.name == modules.program_name), None)
+    if not (program and (info := find_build_info(program)) and (data := find_module_data(program))):
+        return []
+    binary = GoBinary(program, data)
+    watch = HeapWatch(HeapProfile(memory, binary), binary, info)
+    watch.read()
+    watch.read()
+    watch.growing()
+    return [line for line, _ in watch.largest()]
+
+
+def examine_node(memory):
+    modules = [one for one in Modules(PROCFS, memory) if runtime_of(one.name) or "uv" in one.name]
+    return handled_signals(modules)
+
+
+def examine_recording(data):
+    return growing_objects(RISING, read_events(data, "jdk.OldObjectSample"))
+
+
+def real_recording(folder):
+    start = "-XX:StartFlightRecording:settings=none,+jdk.OldObjectSample#enabled=true"
+    options = (f"{start},+jdk.OldObjectSample#stackTrace=true", "-Xlog:jfr+startup=error")
+    with Specimen(*java_shop("leak", *options)) as jvm:
+        run("jcmd", jvm.pid, "JFR.dump", f"filename={folder}/a.jfr", "path-to-gc-roots=true")
+    return (folder / "a.jfr").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("examine", "command"),
+    [
+        (examine_go, lambda: (go_shop("-ldflags=-s -w", cgo=True), "cache")),
+        (examine_node, lambda: node_shop("handler")),
+    ],
+    ids=["go", "node"],
+)
+def test_a_damaged_runtime_costs_the_answer_and_nothing_else(start, examine, command):
+    pid = start(*command()).pid
+    wait_for(lambda: examine(Damaged(pid)))
+
+    @settings(max_examples=15)
+    @given(damage([one or [0] for one in places_read(examine, pid)]))
+    def check(words):
+        for found in examine(Damaged(pid, words)) or ():
+            assert isinstance(found, int) or found.describe().isprintable()
+
+    check()
+
+
+def test_a_damaged_recording_is_read_or_refused(tmp_path):
+    data, chance, outcomes = real_recording(tmp_path), random.Random(1), set()
+    assert examine_recording(data)[0].holder == "Shop$Ledger.orders"
+    for count in (1, 1, 3, 3, 30, 30, 300):
+        damaged, outcome = bytearray(data), "refused"
+        for at in chance.sample(range(len(data)), count):
+            damaged[at] = chance.choice([0, 1, 0x1B, 0x80, 0xFF])
+        with suppress(ValueError):
+            outcome = all(one.summary.isprintable() for one in examine_recording(bytes(damaged)))
+        outcomes.add(outcome)
+    assert outcomes == {True, "refused"}
