@@ -5,6 +5,7 @@ import sys
 
 NAMES = ("startup", "smaps", "scaling", "triage_cost", "isolation", "cost", "month")
 NAMES += ("census", "dump_pause", "full_cgroups", "blame", "blame_pools")
+NAMES += ("runtimes", "attach_kills")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
-from memwatchdog.model.frames import Frame, SourceLine
+from memwatchdog.model.frames import Frame, SourceLine, short_name
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
 from memwatchdog.model.units import HOUR, MIB
 from memwatchdog.report.blame import show_blame
@@ -133,3 +134,11 @@ def test_every_box_lies_within_its_caller_and_clear_of_its_neighbours(stacks):
         callers = [(a, b) for d, a, b in spans if d == depth - 1] if depth else [(0, 100)]
         assert any(a <= left and right <= b + 1e-6 for a, b in callers)
         assert sum(d == depth and a < right and left < b for d, a, b in spans) == 1
+
+
+def test_names_from_rust_and_from_templates_are_made_readable():
+    symbol = "_ZN37_$LT$a..Cache$u20$as$u20$b..Store$GT$3put17h46da65e88601a7acE"
+    assert demangle(symbol) == "<a::Cache as b::Store>::put"
+    assert Frame("app", 1, "_RNvCsfLfy6EI15iL_7___rustc12___rust_alloc").allocates
+    element = "std::basic_string<char, std::char_traits<char>, std::allocator<char> >"
+    assert short_name(f"std::vector<{element} >::push_back(int)") == "std::vector<…>::push_back"

@@ -27,7 +27,8 @@ TOO_BUSY = "The program allocates, or starts threads, too fast for uprobes."
 
 _MAX_CULPRITS = 10
 _MAX_CLUES = 3
-_TRY_LONGER = "Try a longer --duration, or compare two runs of `memwatchdog dump --method heap`."
+_TRY_LONGER = "Try a longer --duration, or take a core with `memwatchdog dump` and look inside."
+_TRY_CENSUS = "Try a longer --duration, or compare two runs of `memwatchdog dump --method heap`."
 
 
 def conclude(
@@ -72,7 +73,7 @@ def conclude(
             return replace(
                 found,
                 summary=summary,
-                remedy=_TRY_LONGER,
+                remedy=_TRY_CENSUS if growth.follows_heap else _TRY_LONGER,
                 notes=(*found.notes, *_clues(growth, grown)),
             )
     return _none(found, growth, hints)

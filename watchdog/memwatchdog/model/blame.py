@@ -6,7 +6,7 @@ from enum import Enum
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from memwatchdog.model.frames import Frame, SourceLine, without_parameters
+from memwatchdog.model.frames import Frame, SourceLine, short_name
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import HOUR, format_rate
@@ -74,7 +74,7 @@ def describe_frames(frames: Sequence[Frame], depth: int) -> str:
     for before, at in pairwise([-1, *shown, len(frames)]):
         names += ["…"] * (at > before + 1)
         for frame in frames[at : at + 1]:
-            names.append(replace(frame, function=without_parameters(frame.function)).describe(home))
+            names.append(replace(frame, function=short_name(frame.function)).describe(home))
             home = frame.library
     return " < ".join(names)
 

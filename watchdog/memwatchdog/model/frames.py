@@ -7,6 +7,7 @@ from typing import Literal
 
 Language = Literal["native", "python", "java", "go", "javascript"]
 
+_LONG_NAME = 80
 _ALLOCATOR_LIBRARY = re.compile(
     r"lib(jemalloc|tcmalloc\w*|mimalloc|tbbmalloc\w*|snmalloc\w*|scudo\w*|hoard)([-.].*)?"
 )
@@ -18,7 +19,8 @@ _ALLOCATOR_FUNCTION = re.compile(
     r"(__interceptor_|__libc_|__GI_(__libc_|__)?|__wrap_|__|je_|tc_|mi_)?"
     r"(malloc|calloc|realloc|reallocarray|memalign|posix_memalign|aligned_alloc|p?valloc"
     r"|[mr]allocx|strn?dup|v?asprintf|mmap(64)?|mremap)(@.*)?"
-    r"|operator new.*|_Zn[aw][mj].*|__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*"
+    r"|operator new.*|_Zn[aw][mj].*"
+    r"|(_RNv\w+_rustc\d+_)?(__rust_(alloc|alloc_zeroed|realloc)|__rdl_\w*alloc\w*)"
 )
 _ALLOCATING_WRAPPER = re.compile(
     r"(CRYPTO_|g_(try_|slice_)?|av_|ruby_x|Perl_safesys|_?PyMem_(Raw)?|_?PyObject_)"
@@ -72,7 +74,7 @@ class Frame:
     def source(self) -> SourceLine | None:
         if not (self.file and self.line):
             return None
-        return SourceLine(self.file, self.line, without_parameters(self.function))
+        return SourceLine(self.file, self.line, short_name(self.function))
 
     @property
     def is_managed(self) -> bool:
@@ -112,6 +114,19 @@ def without_parameters(function: str | None) -> str | None:
         if not depth:
             return name[:at] or function
     return function
+
+
+def short_name(function: str | None) -> str | None:
+    """Return it without parameters and, if it is still long, as "std::vector<…>::push_back"."""
+    if len(name := without_parameters(function) or "") <= _LONG_NAME:
+        return name or None
+    kept, depth = [], 0
+    for character in name:
+        depth -= character == ">" and depth > 0
+        if not depth:
+            kept.append("<…" if character == "<" else character)
+        depth += character == "<"
+    return without_parameters("".join(kept) + ">" * bool(depth))
 
 
 def is_allocator_library(library: str) -> bool:

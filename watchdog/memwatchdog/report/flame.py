@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memwatchdog.model.blame import Blame, GrowingStack
-from memwatchdog.model.frames import Frame, without_parameters
+from memwatchdog.model.frames import Frame, short_name
 
 _MAX_DEPTH = 40
 """A deeper stack loses its outermost frames, which say the least."""
@@ -47,7 +47,7 @@ def flame_graph(blame: Blame) -> list[Box]:
 
 
 def _label(frame: Frame) -> str:
-    return replace(frame, function=without_parameters(frame.function)).describe()
+    return replace(frame, function=short_name(frame.function)).describe()
 
 
 def _kind(blame: Blame, frame: Frame) -> str:

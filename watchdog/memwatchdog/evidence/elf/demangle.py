@@ -11,6 +11,9 @@ _MAX_MANGLED = 1024
 _MAX_SHOWN = 500
 _MAX_EXPANSION = 2**22
 _NAME = re.compile(r"_Z(?:TS)?L?(N[KVRO]*)?(St)?")
+_RUST_NAME = re.compile(r"(.+)::h[0-9a-f]{16}")
+_RUST_SIGNS = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ","}
+_RUST_ESCAPE = re.compile(rf"(?:\b_)?\$({'|'.join(_RUST_SIGNS)}|u[0-9a-f]{{2}})\$")
 _PART = re.compile(r"(\d{1,4})|([CD])\d")
 
 
@@ -21,8 +24,14 @@ def demangle(symbol: str) -> str:
     if symbol.startswith("_Z") and symbol.isascii():
         runtime = _runtime_demangler()
         name = (runtime and _is_modest(symbol) and runtime(symbol)) or qualified_name(symbol)
+    if name and (rust := _RUST_NAME.fullmatch(name)):
+        name = _RUST_ESCAPE.sub(_unescaped, rust[1].replace("..", "::"))
     name = printable(name or symbol)
     return name if len(name) <= _MAX_SHOWN else name[: _MAX_SHOWN - 1] + "…"
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return _RUST_SIGNS.get(escape[1]) or chr(int(escape[1][1:], 16))
 
 
 def class_name(type_name: str) -> str:

@@ -15,8 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-
-from pydantic import TypeAdapter
+from typing import TYPE_CHECKING, TypeVar
 
 from memwatchdog.evidence.limits import limit_own_memory
 from memwatchdog.evidence.runtimes import wording
@@ -28,13 +27,19 @@ from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import MIB, format_duration, format_size
-from memwatchdog.probe.headroom import MemoryLimits
+from memwatchdog.probe.headroom import Footprint, MemoryLimits
 from memwatchdog.probe.procfs import ProcFS
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_Message = TypeVar("_Message")
 
 ANSWER_S = 15.0
 """How long the runtime may take over one request."""
 _TICK_S = 0.2
 _TIDYING_S = 5.0
+_STARTING_BYTES = 64 * MIB
 _MAX_BYTES = 512 * MIB
 _ASKING_SHARE = 0.4
 """Of the run. The rest is for attaching, and for the native tracer."""
@@ -145,7 +150,7 @@ class Visit:
         if not self._has_answered:
             self._has_answered = True
             with suppress(OSError), open(os.dup(1), "wb") as output:
-                output.write(TypeAdapter(AttachAnswer).dump_json(answer) + b"\n")
+                output.write(_as_json(AttachAnswer).dump_json(answer) + b"\n")
 
 
 def ask_then_trace(
@@ -174,13 +179,17 @@ def attend(
     addresses: tuple[int, ...] = (),
 ) -> AttachAnswer:
     """Have the child do `work`, a function of a module, and return its answer."""
+    if tight := MemoryLimits(inquiry.procfs.root).too_tight_for(Footprint(_STARTING_BYTES)):
+        return refused(
+            CannotDo(f"There is too little memory: {tight}", "Run it from outside that limit")
+        )
     key, name = inquiry.key, work.__name__
     orders = AttachOrders(
         str(inquiry.procfs.root), key.boot_id, key.pid, key.start_ticks, seconds, addresses
     )
     script = f"from {__name__} import serve; from {work.__module__} import {name}; serve({name})"
     child = subprocess.Popen(
-        [sys.executable, "-c", script, TypeAdapter(AttachOrders).dump_json(orders).decode()],
+        [sys.executable, "-c", script, _as_json(AttachOrders).dump_json(orders).decode()],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -197,7 +206,7 @@ def attend(
             inquiry.progress("Asking the runtime", min(spent_s / inquiry.duration_s, 1.0))
         else:
             with suppress(ValueError):
-                return TypeAdapter(AttachAnswer).validate_json(child.stdout.readline())
+                return _as_json(AttachAnswer).validate_json(child.stdout.readline())
         return AttachAnswer(refusal="--attach got no answer that could be read. Try it again.")
     finally:
         child.stdin.close()
@@ -209,7 +218,7 @@ def attend(
 def serve(work: Callable[[Visit], AttachAnswer]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    visit = Visit(TypeAdapter(AttachOrders).validate_json(sys.argv[1]))
+    visit = Visit(_as_json(AttachOrders).validate_json(sys.argv[1]))
     limit_own_memory(_MAX_BYTES)
     with suppress(Orphaned):
         try:
@@ -217,6 +226,12 @@ def serve(work: Callable[[Visit], AttachAnswer]) -> None:
             visit.answer(work(visit))
         except (CannotDo, OSError) as error:
             visit.answer(refused(error))
+
+
+def _as_json(kind: type[_Message]) -> "TypeAdapter[_Message]":
+    from pydantic import TypeAdapter  # Every blame imports this module; few attach.
+
+    return TypeAdapter(kind)
 
 
 def refused(error: Exception) -> AttachAnswer:

@@ -88,10 +88,12 @@ class AttachChannel:
     def _as_its_user(self) -> Iterator[None]:
         with ExitStack() as restore:
             try:
-                restore.callback(os.setegid, os.getegid())
-                os.setegid(self._group)
-                restore.callback(os.seteuid, os.geteuid())
-                os.seteuid(self._user)
+                if (group := os.getegid()) != self._group:
+                    os.setegid(self._group)
+                    restore.callback(os.setegid, group)
+                if (user := os.geteuid()) != self._user:
+                    os.seteuid(self._user)
+                    restore.callback(os.seteuid, user)
             except PermissionError:
                 raise CannotDo(
                     "A JVM answers only its own user", "Run as that user, or as root"

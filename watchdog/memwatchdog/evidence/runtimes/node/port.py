@@ -28,18 +28,18 @@ _LEASE_MS = 10_000
 _LEASE = f"setTimeout(() => {CLOSE}, {_LEASE_MS}).unref()"
 _OPENING_S, _CLOSING_S, _POLL_S = 10.0, 2.0, 0.02
 _LATE_S = HOUR
-"""A blocked event loop opens the port when it next runs, and the attendant waits that long."""
+"""A blocked event loop opens or closes the port when it next runs. We wait this long for it."""
 _CLONE_NEWNET = 0x40000000
 _ADDRESS_OPTION = re.compile(
-    r"--(?:inspect(?:-brk|-wait|-port)?|debug-port)[= ](\S*?):?(\d*)(?!\S)"
+    r"--(?:inspect(?:-brk|-wait)?=|(?:inspect|debug)-port[= ])(\S*?):?(\d*)(?!\S)"
 )
 _FORBIDDING_OPTION = re.compile(
     r"--(disable-sigusr1|(experimental-)?permission|[\w-]+-signal[= ]SIGUSR1)\b"
 )
 _LISTEN = "0A"
 _BLOCKED = CannotDo(
-    "Node did not open its inspector, perhaps because its event loop is blocked",
-    "Should it open within the hour, a process of ours that waits for that will close it",
+    "Node does not answer, perhaps because its event loop is blocked",
+    "A process of ours stays for up to an hour, to close the inspector as soon as it does",
 )
 
 
@@ -105,15 +105,18 @@ class InspectorPort:
         return opened[0]
 
     def _close(self) -> None:
-        for _ in range(3):
+        """A blocked event loop takes no requests, so this goes on until the port has closed."""
+        started = time.monotonic()
+        while (waited_s := time.monotonic() - started) < _LATE_S:
+            if waited_s > _OPENING_S:
+                self._visit.answer(refused(_BLOCKED))
             end = time.monotonic() + _CLOSING_S
-            with suppress(CannotDo):
-                while (opened := self._opened()) and time.monotonic() < end:
-                    time.sleep(_POLL_S)
-                if not opened:
-                    return
-                with closing(Inspector(opened[0])) as inspector:
-                    inspector.close_port(None)
+            while (opened := self._opened()) and time.monotonic() < end:
+                time.sleep(_POLL_S)
+            if not opened:
+                return
+            with suppress(CannotDo), closing(Inspector(opened[0])) as inspector:
+                inspector.close_port(None)
 
     def _opened(self) -> list[Endpoint]:
         """With --inspect-port=0 any new port is the inspector's, which then has to prove it."""
