@@ -34,6 +34,7 @@ class Case(NamedTuple):
     may_miss: bool = False
     also: tuple[str, ...] = ()
     """Libraries that truly keep memory too, and may be named after the first."""
+    bytes_per_call: float | None = None
 
 
 CASES = {
@@ -105,6 +106,17 @@ for _name, _case in CLIENTS.items():
     CASES[_name] = _case._replace(arguments=f"-l clients {_case.arguments}")
     CASES[f"{_name}-busy"] = _case._replace(arguments=f"-e 1 -l clients {_case.arguments}")
     CASES[f"{_name}-mended"] = Case(f"MEND=1 -e 5 -l clients {_case.arguments}")
+PER_CALL = {
+    "calls-1": Case("-e 1000 vendor_process_frame", *LOST, bytes_per_call=1000),
+    "calls-20": Case("vendor_process_frame", *LOST, bytes_per_call=1000),
+    "calls-1000": Case("-e 1 vendor_process_frame", *LOST, bytes_per_call=1000),
+    "calls-100000": Case("-a 100000 -e 1 vendor_note", LOST[0], "vendor_note", bytes_per_call=24),
+    "calls-100000-error-path": CASES["busy-error-path"]._replace(bytes_per_call=5),
+    "calls-in-200-workers": Case(
+        "pool 200 50 workers vendor_process_frame", *LOST, bytes_per_call=1000
+    ),
+    "calls-in-short-threads": CASES["short-threads"]._replace(bytes_per_call=1000),
+}
 POOLS = {
     f"pool-{threads}-{load}": Case(f"pool {threads} {rest_ms} main vendor_process_frame", *LOST)
     for threads in (8, 200, 800)
@@ -114,7 +126,7 @@ POOLS = {
     "pool-200-workers": Case("pool 200 50 workers vendor_process_frame", *LOST),
     "pool-200-healthy": Case("pool 200 50 workers vendor_balanced"),
 }
-CASES |= POOLS
+CASES |= POOLS | PER_CALL
 
 
 def needs(method):
@@ -253,4 +265,10 @@ def grade(name, document):
         return "wrong"
     if not all(library.startswith((case.library, *case.also)) for library in libraries):
         return "wrong"
-    return "right" if culprits[0]["function"] == case.function else "wrong"
+    if culprits[0]["function"] != case.function:
+        return "wrong"
+    if not case.bytes_per_call:
+        return "right"
+    if (measured := culprits[0]["bytes_per_call"]) is None:
+        return "missed"
+    return "right" if abs(measured / case.bytes_per_call - 1) <= 0.2 else "wrong"

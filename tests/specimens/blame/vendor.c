@@ -18,6 +18,8 @@ HIDDEN void process(size_t size) { USE(decode(size)); }
 /* A tail call, so that the exported function is not on the stack. */
 void vendor_process_frame(void) { process(1000); }
 
+void vendor_note(void) { process(24); }
+
 void vendor_remember(void) {
     static void *history;
     void **entry = calloc(1, 1000);

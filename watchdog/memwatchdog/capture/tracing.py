@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from memwatchdog.capture import conclusions
+from memwatchdog.capture.calls import with_calls
+from memwatchdog.capture.progress import Pacer
 from memwatchdog.evidence.allocators import find_heap
 from memwatchdog.evidence.elf.code import Code, this_machine
 from memwatchdog.evidence.runtimes.base import Inquiry, NativeTracer
@@ -14,7 +16,7 @@ from memwatchdog.evidence.trace.apis import find_apis
 from memwatchdog.evidence.trace.budget import Budget
 from memwatchdog.evidence.trace.events import Event
 from memwatchdog.evidence.trace.inference import answers
-from memwatchdog.evidence.trace.inference.culprits import Attribution
+from memwatchdog.evidence.trace.inference.culprits import Attribution, keeping_sites
 from memwatchdog.evidence.trace.inference.growth import Growth
 from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
@@ -27,7 +29,7 @@ from memwatchdog.evidence.trace.tracer import TooBusy, Tracer
 from memwatchdog.model.blame import Blame, Finding, Method
 from memwatchdog.model.errors import ProcessGone
 
-_CHECK_S = 0.2
+_COUNTING_TURN_S = 0.05
 _REVIEW_S = 1.0
 _REVIEW_CORE_SHARE = 0.02
 _FEW_REFUSALS = 5
@@ -46,18 +48,15 @@ class AllocationTracer(NativeTracer):
         return replace(found, notes=(*found.notes, *filter(None, [run.meter.trouble])))
 
 
-class _Run:
+class _Run(Pacer):
     def __init__(
         self, inquiry: Inquiry, duration_s: float, tap: Callable[[Event], None] | None
     ) -> None:
+        super().__init__(inquiry, duration_s, "Looking at the process")
         procfs, key, hints = inquiry.procfs, inquiry.key, inquiry.hints
         self.procfs, self.key, self.duration_s = procfs, key, duration_s
-        self.show, self.hints, self._tap = inquiry.progress, hints, tap
-        self.started = self._checked_at = time.monotonic()
-        self.deadline = self.started + duration_s
+        self.hints, self._tap = hints, tap
         self.min_age_s = answers.min_age_s(duration_s, hints)
-        self.stage = "Looking at the process"
-        self._program = procfs.stat(key.pid)
         self.modules = inquiry.modules
         self.profile = Profile()
         self.emit = self._emit_twice if tap else self.profile.add
@@ -69,45 +68,44 @@ class _Run:
         if self._tap:
             self._tap(event)
 
-    def check(self) -> None:
-        if (now := time.monotonic()) > self._checked_at + _CHECK_S:
-            self._checked_at = now
-            self.show(self.stage, min((now - self.started) / self.duration_s, 1.0))
-            self._require_same_program()
-
-    def _require_same_program(self) -> None:
-        if not self.procfs.stat(self.key.pid).runs_same_program(self._program):
-            raise ProcessGone(self.key.pid)
-
     def trace(self, access: Access, hook: FrameHook | None) -> Blame:
         machine = this_machine()
         assert machine
         code, budget = Code(self.modules, machine), Budget(access.hit_seconds, time.monotonic())
         if not (apis := find_apis(code, self.meter.heap.module if self.meter.heap else None)):
             return self.by_census(conclusions.NO_ALLOCATOR)
-        self._require_same_program()
+        self.require_same_program()
         threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit, hook)
         with closing(ProbeSet(self.procfs, self.key.pid, machine, access, budget)) as probes:
             parts = (probes, budget, threads, recorder, self.meter, apis, self.profile)
             session = Session(*parts, self.emit, self.check)
-            try:
-                answer = self._follow(Tracer(session, self.min_age_s, self.deadline))
-            except TooBusy:
-                answer = None
-            except ProcessGone:  # It may just have run out of memory: say what is known.
-                found = self._conclude(access, session, self._answer(final=False))
-                if found.finding is not Finding.LEAK:
-                    raise
-                return replace(
-                    found, notes=(*found.notes, "The process ended while it was traced.")
-                )
+            with suppress(TooBusy):
+                return self._trace(access, session)
+        return self.by_census(f"{conclusions.TOO_BUSY} {access.better}")
+
+    def _trace(self, access: Access, session: Session) -> Blame:
+        try:
+            answer = self._follow(Tracer(session, self.min_age_s, self.deadline))
+        except ProcessGone:  # It may just have run out of memory: say what is known.
+            found = self._conclude(access, session, self._answer(final=False))
+            if found.finding is not Finding.LEAK:
+                raise
+            return replace(found, notes=(*found.notes, "The process ended while it was traced."))
+        session.probes.disarm(*session.probes.armed)
         self.meter.pause = self.check
-        if answer is None:
-            return self.by_census(f"{conclusions.TOO_BUSY} {access.better}")
         if not answer.is_complete:
             self._next_scan = 0.0
             answer = self._examined(final=True)
-        return self._conclude(access, session, answer)
+        return self._with_calls(session, answer, self._conclude(access, session, answer))
+
+    def _with_calls(self, session: Session, answer: answers.Answer, found: Blame) -> Blame:
+        if not found.culprits or found.culprits[0] is not answer.attribution.culprits[0]:
+            return found
+        leaks, self.stage = answer.attribution.leading, "Counting calls"
+        api = next(one for one in session.apis if one.name == leaks[0].sites[0].site.call.api)
+        sites = keeping_sites(leaks, found.culprits[0].function)
+        threads = {block.thread for leak in leaks for block in leak.blocks}
+        return with_calls(found, session.call_counter(api), sites, threads, self.deadline)
 
     def _follow(self, tracer: Tracer) -> answers.Answer:
         review_at = self.started + THRESHOLDS.min_run_s
@@ -167,7 +165,7 @@ class _Run:
             self.meter.read_counters()
             self.meter.walk_heap()
             self.check()
-            time.sleep(_CHECK_S / 4)
+            time.sleep(_COUNTING_TURN_S)
         last = self.meter.census(patience_s) if first else None
         grown, growth = last.since(first) if first and last else None, Growth(self.profile)
         attribution = Attribution(conclusions.census_culprits(growth, grown), [])

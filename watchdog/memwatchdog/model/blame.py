@@ -36,6 +36,8 @@ class Hints(NamedTuple):
     """The leak's rate."""
     cycle_s: float | None = None
     """The period of a sawtooth or a batch that rides on it."""
+    is_gpu: bool = False
+    """Whether it is GPU memory that grows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +126,11 @@ class Culprit:
 
     @property
     def summary(self) -> str:
+        if self.memory == "gpu":
+            blocks = f", in {self.block_bytes:,}-byte blocks" if self.block_bytes else ""
+            return (
+                f"{self.library} keeps {format_rate(self.bytes_per_second)} of GPU memory{blocks}"
+            )
         larger = {
             "allocated": self.allocated_bytes_per_second,
             "of address space": self.address_space_bytes_per_second,

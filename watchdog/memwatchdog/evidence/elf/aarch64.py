@@ -79,6 +79,7 @@ MACHINE = Machine(
     perf_event_open=241,
     breakpoint_bytes=4,
     sampled_registers=(0, 0, 1, 2, 29, 31, 30),
+    argument_registers=(0, 1, 2, 3, 4, 5),
     preserved_registers={number: number for number in range(19, 30)},
     has_link_register=True,
     dwarf_stack_register=31,

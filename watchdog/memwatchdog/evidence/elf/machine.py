@@ -57,6 +57,8 @@ class Machine(NamedTuple):
     breakpoint_bytes: int
     sampled_registers: tuple[int, int, int, int, int, int, int]
     """perf's numbers for the result, three arguments, and the frame, stack and link registers."""
+    argument_registers: tuple[int, ...]
+    """perf's numbers for the first six arguments."""
     preserved_registers: dict[int, int]
     """perf's number for each register that a call leaves as it was, by DWARF's number."""
     has_link_register: bool
@@ -78,4 +80,6 @@ class Machine(NamedTuple):
     @property
     def all_sampled_registers(self) -> list[int]:
         """perf's numbers, in the order that a sample has them."""
-        return sorted({*self.sampled_registers, *self.preserved_registers.values()})
+        return sorted(
+            {*self.sampled_registers, *self.argument_registers, *self.preserved_registers.values()}
+        )

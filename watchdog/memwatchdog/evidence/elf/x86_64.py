@@ -142,6 +142,7 @@ MACHINE = Machine(
     perf_event_open=298,
     breakpoint_bytes=8,
     sampled_registers=(0, 5, 4, 3, 6, 7, 7),  # ax, di, si, dx, bp, sp, and sp for no link register
+    argument_registers=(5, 4, 3, 2, 16, 17),  # di, si, dx, cx, r8, r9
     preserved_registers={3: 1, 6: 6, 12: 20, 13: 21, 14: 22, 15: 23},  # bx, bp, r12 to r15
     has_link_register=False,
     dwarf_stack_register=_STACK_REGISTER,

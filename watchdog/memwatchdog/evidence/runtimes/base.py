@@ -41,6 +41,10 @@ class Runtime(ABC):
     def find(cls, inquiry: Inquiry) -> "Runtime | None":
         """Return the runtime if the process runs it. This must be quick."""
 
+    def frame_hook(self) -> FrameHook | None:
+        """Return what names this runtime's frames in native stacks, if anything does."""
+        return None
+
     @abstractmethod
     def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:
         """Explain the growth within `inquiry.duration_s`, with the native tracer or without.

@@ -1,5 +1,6 @@
 """Where each allocator in a process hands out memory, and where it takes that memory back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -10,6 +11,7 @@ from memwatchdog.evidence.allocators.base import Allocator, Watchpoint
 from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.evidence.elf.module import Module
+from memwatchdog.model.frames import Frame, owner_index
 
 _MAX_APIS = 16
 _MAX_RETURNS = 24
@@ -84,6 +86,10 @@ class Api:
     @property
     def name(self) -> str:
         return f"{self.entries[0].function} in {self.allocator.module.name}"
+
+    def owner_index(self, frames: Sequence[Frame]) -> int | None:
+        """Return the frame that takes the blame for an allocation."""
+        return owner_index(frames)
 
 
 def find_apis(code: Code, counted: Module | None = None) -> list[Api]:

@@ -22,6 +22,7 @@ from memwatchdog.evidence.trace.deadman import DeadMansSwitch
 from memwatchdog.evidence.trace.perf import Breakpoint, Perf, Ring, Uprobe
 from memwatchdog.evidence.trace.rings import Purpose, RingKey, Rings
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit, HitReader, read_code_mapped
+from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.blame import Method
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.probe.procfs import ProcFS
@@ -31,6 +32,8 @@ _BUSY_FOR_S = 3.0
 _UNCAPPED_DEBT = -0.5  # Of a burst: here we switch off what the kernel cannot.
 _SLOW_CLOSE_S = 0.25  # The kernel takes this long, at worst, to remove a uprobe.
 _MOST_HITS_A_WAKEUP = 64
+_BIRTHS_TO_INHERIT = 3
+_MAX_INHERITED_EVENTS = 4096
 _PURPOSES = {Role.RELEASE: Purpose.RELEASES, Role.WATCH: Purpose.WATCHES}
 
 
@@ -107,6 +110,12 @@ class ProbeSet:
         with suppress(OSError, ValueError):
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def inheritance(self, threads: Threads) -> set[int] | None:
+        """The processors to inherit on, where threads come and go and that is affordable."""
+        affordable = len(threads) * len(threads.cpus) <= _MAX_INHERITED_EVENTS
+        needed = self.births >= _BIRTHS_TO_INHERIT and not self.uses_uprobes
+        return threads.cpus if needed and affordable else None
 
     def prepare(
         self,

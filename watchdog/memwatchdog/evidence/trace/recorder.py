@@ -11,7 +11,7 @@ from memwatchdog.evidence.trace import events
 from memwatchdog.evidence.trace.apis import Api, Probe
 from memwatchdog.evidence.trace.events import CallSite, Event
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit
-from memwatchdog.model.frames import Frame, entry_function, is_runtime, owner_index
+from memwatchdog.model.frames import Frame, entry_function, is_runtime
 from memwatchdog.model.units import KIB
 
 GENERATED_CODE = "[generated code]"
@@ -151,7 +151,7 @@ class Recorder:
     ) -> CallSite | None:
         """Return None where only the runtime is on the stack, or an allocator maps for itself."""
         frames, inside = self.code.frames(stack, rewritten), api.allocator.module
-        owner = owner_index(frames)
+        owner = api.owner_index(frames)
         if owner is None or (api.is_mapping and _serves_allocator(frames[:owner])):
             return None
         blamed = frames[owner]

@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from memwatchdog.evidence.trace import events
 from memwatchdog.evidence.trace.apis import Api, Probe, Role
 from memwatchdog.evidence.trace.budget import MAX_OVERHEAD_SHARE, Budget, share_out
+from memwatchdog.evidence.trace.counting import CallCounter
 from memwatchdog.evidence.trace.events import Event
 from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.suspects import due_for_inspection
@@ -25,8 +27,6 @@ from memwatchdog.model.units import MIB
 
 TICK_S = 0.025
 MAX_SAMPLED_THREADS = 16
-_BIRTHS_TO_INHERIT = 3
-_MAX_INHERITED_EVENTS = 4096
 _MAX_SAMPLE_BYTES = 6 * MIB  # Of stacks that wait to be unwound.
 _MAX_DEMAND = 64.0
 _INSPECTIONS_A_TURN = 256
@@ -96,10 +96,7 @@ class Session:
 
     @property
     def inheritance(self) -> set[int] | None:
-        """The processors to inherit on, where threads come and go and that is affordable."""
-        affordable = len(self.threads) * len(self.threads.cpus) <= _MAX_INHERITED_EVENTS
-        needed = self.probes.births >= _BIRTHS_TO_INHERIT and not self.probes.uses_uprobes
-        return self.threads.cpus if needed and affordable else None
+        return self.probes.inheritance(self.threads)
 
     @property
     def window_inheritance(self) -> set[int] | None:
@@ -240,6 +237,18 @@ class Session:
                 if math.isfinite(until) and until > armed.since:
                     probe, seconds = armed.probe.address, until - armed.since
                     self.emit(events.Sampled(probe, thread, seconds, slowed or left_out))
+
+    def call_counter(self, api: Api) -> CallCounter:
+        return CallCounter(
+            self.recorder.code.modules,
+            self.probes,
+            self.budget,
+            self.threads,
+            self.window_inheritance,
+            self.recorder.stack_bytes,
+            partial(self.recorder.site_of, api),
+            self.check,
+        )
 
     def some_running(self, count: int) -> list[int]:
         running = self.threads.running()

@@ -48,7 +48,7 @@ def answer(profile: Profile, min_age_s: float, hints: Hints, *, final: bool) -> 
     names = {culprit.library for culprit in culprits}
     apis = {one.site.call.api for leak in leaks if leak.library in names for one in leak.sites}
     survivors = [] if leaks else find_survivors(profile, growth, min_age_s)
-    piles_up = moments(b for one in survivors for b in one.blocks) >= THRESHOLDS.min_moments
+    piles_up = moments(b.born for one in survivors for b in one.blocks) >= THRESHOLDS.min_moments
     return Answer(
         growth,
         attribution,

@@ -1,8 +1,11 @@
 """The leaks by library and stack, as users see them, with their shares of the measured growth."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import fmean
 from typing import NamedTuple
 
+from memwatchdog.evidence.trace.inference.calls import KeepingSite
 from memwatchdog.evidence.trace.inference.growth import Growth
 from memwatchdog.evidence.trace.inference.leaks import Leak
 from memwatchdog.evidence.trace.inference.survivors import Survivors
@@ -19,6 +22,8 @@ class Attribution(NamedTuple):
     """What is lost for good comes before what is only held."""
     batches: list[Culprit]
     """Held memory that the known cycle explains, and that is therefore no leak."""
+    leading: tuple[Leak, ...] = ()
+    """What the first culprit is made of."""
 
 
 class _Part(NamedTuple):
@@ -45,9 +50,48 @@ def attribute(leaks: list[Leak], growth: Growth, hints: Hints) -> Attribution:
     else:  # The blocks fill holes in the heap.
         measured = growth.in_use.rate * resident / (sum(part.allocated for part in parts) or 1)
     whole = max(measured, resident)
-    culprits = [_culprit(group, whole, growth) for group in blamed]
-    culprits.sort(key=lambda one: (not one.unreachable, -one.bytes_per_second, -one.share))
-    return Attribution(culprits, [_culprit(group, whole, growth) for group in batches])
+    ranked = [(_culprit(group, whole, growth), tuple(group)) for group in blamed]
+    ranked.sort(key=lambda pair: _rank(pair[0]))
+    held = [_culprit(group, whole, growth) for group in batches]
+    return Attribution([culprit for culprit, _ in ranked], held, ranked[0][1] if ranked else ())
+
+
+def _rank(culprit: Culprit) -> tuple[bool, float, float]:
+    return not culprit.unreachable, -culprit.bytes_per_second, -culprit.share
+
+
+def keeping_sites(leaks: Iterable[Leak], function: str | None) -> list[KeepingSite]:
+    """Return the sites under one function."""
+    return [
+        KeepingSite(
+            one.site.number,
+            one.site.call.caller,
+            one.blocks_per_second * leak.scale,
+            _asked_bytes(one),
+            _kept_share(one),
+            is_measured=leak.scale != 1,
+        )
+        for leak in leaks
+        for one in leak.sites
+        if one.site.call.function == function and one.bytes_per_second
+    ]
+
+
+def _asked_bytes(survivors: Survivors) -> float:
+    """Return the blocks' mean size without the allocator's padding, where that was seen."""
+    asked = survivors.site.sizes
+    chunks = (block.size for block in survivors.blocks if block.size)
+    sizes = [max((size for size in asked if _pads(size, one)), default=one) for one in chunks]
+    return fmean(sizes) if sizes else survivors.block_bytes
+
+
+def _kept_share(survivors: Survivors) -> float | None:
+    site = survivors.site
+    if site.is_spotless and survivors.blocks:
+        return 1.0
+    kept = [block for block in site.blocks.values() if block.has_outlived_window]
+    is_known = len(kept) >= THRESHOLDS.min_kept_blocks and site.longest_life_s < THRESHOLDS.moment_s
+    return sum(block.weight for block in kept) / site.sampled if is_known else None
 
 
 def _is_batch(group: list[Leak], hints: Hints) -> bool:

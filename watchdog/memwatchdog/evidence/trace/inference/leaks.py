@@ -128,7 +128,7 @@ class _Judge:
         return one.is_proved or slope.is_steady or bool(slope.rate)
 
     def piles_up(self, leak: Leak) -> bool:
-        measure, count = self._measure([leak]), moments(leak.blocks)
+        measure, count = self._measure([leak]), moments(block.born for block in leak.blocks)
         goes_on = max(block.born for block in leak.blocks) > self._recent
         if not goes_on or not any(one.is_proved for one in leak.sites):
             return False

@@ -130,10 +130,10 @@ def growing_buffers(profile: Profile, growth: Growth) -> Iterator[Survivors]:
             yield Survivors(site, [], grown, rate / grown)
 
 
-def moments(blocks: Iterable[Block]) -> int:
-    """Count the separate times at which the blocks were born."""
+def moments(births: Iterable[float]) -> int:
+    """Count the separate times at which blocks were born."""
     count, last = 0, float("-inf")
-    for born in sorted(block.born for block in blocks):
+    for born in sorted(births):
         if born > last + THRESHOLDS.moment_s:
             count, last = count + 1, born
     return count

@@ -97,6 +97,20 @@ class Thresholds:
     min_lost_growth_bytes: int = 8 * KIB
     """If so much more is unreachable from one search to the next, something is being lost."""
 
+    # What one call keeps.
+    min_calls: int = 3
+    """Fewer give no pace."""
+    min_site_hits: int = 20
+    """With fewer, the ratio of allocations to calls is too coarse to stand alone."""
+    min_kept_blocks: int = 20
+    """So many must have survived at a site that also releases, to tell what share it keeps."""
+    exact_share: float = 0.9
+    """Sites that keep this much of the leak, and release nothing, give the figure by themselves."""
+    max_counting_slowdown: float = 0.15
+    """Hits that take more of a thread's time than this may have changed its pace too much."""
+    min_window_s: float = 1e-4
+    """A shorter window closed while it was still being opened."""
+
     # The odds that a site leaks, which only choose what to watch next.
     spotless_odds: float = 4.0
     """For a library that has never been seen to release anything."""

@@ -1,0 +1,145 @@
+"""Counts the calls of one function, beside the allocations of the sites under it."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from memwatchdog.evidence.elf.demangle import demangle
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.trace.apis import Probe, Role
+from memwatchdog.evidence.trace.budget import Budget, share_out
+from memwatchdog.evidence.trace.inference.calls import CallWindow, KeepingSite, PerCall, per_call
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
+from memwatchdog.evidence.trace.probes import Armed, ProbeSet
+from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.evidence.trace.threads import Threads
+from memwatchdog.model.blame import Culprit
+from memwatchdog.model.units import MIB
+
+_SHORTEST_S = 1.5
+_ENOUGH_CALLS = 40
+_ENOUGH_SITE_HITS = 100  # Where windows are cut short. Random leaks then count to within 10%.
+_MAX_THREADS = 32  # Of those known to call it, and again of the others.
+_MAX_SAMPLE_BYTES = 4 * MIB
+_READY_CREDIT = 0.9
+_TICK_S = 0.02
+
+
+def _entry_address(modules: Modules, culprit: Culprit) -> int | None:
+    """Return where the culprit's function starts."""
+    frames = (frame for stack in culprit.stacks for frame in stack.frames)
+    frame = next((f for f in frames if f.function and f.function == culprit.function), None)
+    module = frame and next((each for each in modules if each.name == frame.library), None)
+    if frame and module:
+        # A frame that a tail call took off the stack has the start itself as its offset.
+        for address in (module.bias + frame.offset, module.bias + frame.offset - 1):
+            if (symbol := module.function_at(address)) and demangle(symbol[1]) == frame.function:
+                return symbol[0]
+    return None
+
+
+@dataclass(eq=False)
+class CallCounter:
+    modules: Modules
+    probes: ProbeSet
+    budget: Budget
+    threads: Threads
+    inherit_on: set[int] | None
+    stack_bytes: int
+    site_of: Callable[[Hit], int | None]
+    check: Callable[[], None]
+
+    def measure(
+        self, culprit: Culprit, sites: Sequence[KeepingSite], known: set[int], seconds: float
+    ) -> PerCall | None:
+        """`known` are the threads that were seen to leak. It takes at most so many seconds."""
+        if (entry := _entry_address(self.modules, culprit)) is None:
+            return None
+        rates: defaultdict[int, float] = defaultdict(float)
+        for site in sites:
+            rates[site.caller] += site.bytes_per_second
+        room = 1 if self.probes.uses_uprobes else self.probes.slots - 1
+        callers = set(sorted(rates, key=rates.__getitem__, reverse=True)[:room])
+        weights, windows = self._weights(known), list[CallWindow]()
+        started, wanted = time.monotonic(), {site.site for site in sites}
+        while self._await_credit(started + seconds):
+            windows += (latest := list(self._count(entry, callers, weights, started + seconds)))
+            hits = sum(site in wanted for one in windows for _, site in one.allocations)
+            is_enough = hits >= _ENOUGH_SITE_HITS and time.monotonic() > started + _SHORTEST_S
+            if is_enough or self.probes.uses_uprobes or not any(one.is_cut for one in latest):
+                break
+        return per_call(windows, sites, callers, self.budget.hit_s)
+
+    def _weights(self, known: set[int]) -> dict[int, float]:
+        """Take a sample of the threads that leaked, and one of the others."""
+        everyone = set(self.threads.list_all())
+        if self.inherit_on:
+            return dict.fromkeys(everyone, 1.0)
+        weights: dict[int, float] = {}
+        for group in (everyone & known, everyone.intersection(self.threads.running()) - known):
+            chosen = random.sample(sorted(group), min(len(group), _MAX_THREADS))
+            weights |= {thread: len(group) / len(chosen) for thread in chosen}
+        return weights
+
+    def _await_credit(self, end: float) -> bool:
+        while self.budget.credit < _READY_CREDIT and time.monotonic() < end:
+            self._hits()
+        return time.monotonic() < end
+
+    def _hits(self) -> list[Hit]:
+        self.probes.wait(_TICK_S)
+        self.check()
+        return [each for each in self.probes.poll()[0] if isinstance(each, Hit)]
+
+    def _arm(self, entry: int, callers: set[int], weights: dict[int, float]) -> list[Armed]:
+        hits = min(self.budget.burst_hits // 2, _MAX_SAMPLE_BYTES // self.stack_bytes)
+        even = dict.fromkeys(weights, 1.0)
+        wanted = [(Probe(entry, Role.ENTRY), hits, 8)]
+        wanted += [(Probe(at, Role.SITE), hits // len(callers), self.stack_bytes) for at in callers]
+        armed = [
+            self.probes.prepare(
+                probe,
+                share_out(share, even, 4),
+                stack_bytes=stack_bytes,
+                refills=True,
+                inherit_on=self.inherit_on,
+            )
+            for probe, share, stack_bytes in wanted
+        ]
+        self.probes.enable(*armed)
+        return armed
+
+    def _count(
+        self, entry: int, callers: set[int], weights: dict[int, float], end: float
+    ) -> Iterator[CallWindow]:
+        armed, calls = self._arm(entry, callers, weights), defaultdict[int, list[float]](list)
+        start, allocations = time.monotonic(), defaultdict[int, list[tuple[float, int]]](list)
+
+        def note(hits: list[Hit]) -> None:
+            for hit in hits:
+                thread = 0 if self.inherit_on else hit.thread
+                if hit.probe is armed[0].probe:
+                    calls[thread].append(hit.time)
+                elif hit.probe.role is Role.SITE and (site := self.site_of(hit)) is not None:
+                    allocations[thread].append((hit.time, site))
+
+        def is_cut() -> bool:
+            return self.budget.credit < 0 or any(a.exhausted or a.ended_at < end for a in armed)
+
+        while (now := time.monotonic()) < end and not is_cut():
+            note(self._hits())
+            counted = sum(map(len, calls.values()))
+            is_never_called = not counted and sum(map(len, allocations.values())) > _ENOUGH_CALLS
+            if now > start + _SHORTEST_S and (counted >= _ENOUGH_CALLS or is_never_called):
+                break
+        was_cut = is_cut()
+        self.probes.disarm(*armed)
+        note(self._hits())
+        for thread, weight in ({0: 1.0} if self.inherit_on else weights).items():
+            until = min(each.until_on(thread) for each in armed)
+            if until > start + THRESHOLDS.min_window_s:
+                own = [moment for moment in calls[thread] if start <= moment <= until]
+                made = [each for each in allocations[thread] if start <= each[0] <= until]
+                yield CallWindow(thread, weight, start, until, own, made, was_cut)
