@@ -117,6 +117,40 @@ PER_CALL = {
     ),
     "calls-in-short-threads": CASES["short-threads"]._replace(bytes_per_call=1000),
 }
+GPU = (
+    {
+        f"cuda-{kind}": Case(f"cuda -a 400 -e 40 engine_{name}", "libengine.so", f"engine_{name}")
+        for kind in (
+            "device",
+            "managed",
+            "pitched",
+            "async",
+            "per-thread",
+            "pinned",
+            "field",
+            "error-path",
+        )
+        for name in [kind.replace("-", "_")]
+    }
+    | {
+        "cuda-long-queue": Case(
+            "cuda -a 400 -e 40 -h 60 engine_device", "libengine.so", "engine_device"
+        ),
+        "cuda-slow": Case("cuda -a 400 -e 400 engine_device", "libengine.so", "engine_device"),
+        "cuda-short-threads": Case(
+            "cuda -a 400 -e 40 -t short engine_device", "libengine.so", "engine_device"
+        ),
+    }
+    | {
+        f"opencl-{kind}": Case(
+            f"opencl -a 400 -e 40 filter_{kind}", "libfilters.so", f"filter_{kind}"
+        )
+        for kind in ("buffer", "retained", "image")
+    }
+)
+for _name, _case in GPU.items():
+    CASES[_name] = _case._replace(bytes_per_call=65536)
+    CASES[f"{_name}-mended"] = Case(f"MEND=1 {_case.arguments}")
 POOLS = {
     f"pool-{threads}-{load}": Case(f"pool {threads} {rest_ms} main vendor_process_frame", *LOST)
     for threads in (8, 200, 800)
@@ -136,7 +170,12 @@ def needs(method):
 
 def library(source, name, *flags, compiler=None):
     flags = (*HARD, "-shared", "-fPIC", *flags)
-    return build(f"blame/{source}", *flags, name=f"lib{name}.so", compiler=compiler)
+    return build(
+        source if "/" in source else f"blame/{source}",
+        *flags,
+        name=f"lib{name}.so",
+        compiler=compiler,
+    )
 
 
 REAL_LIBRARIES = ("-lpfm", "-lyaml", "-lxml2", "-lexpat", "-lssl", "-lcrypto", "-lsqlite3", "-lz")
@@ -159,6 +198,28 @@ def server(decoy="decoy.c", source="server.c", compiler=None):
     return build(f"blame/{source}", *flags, compiler=compiler), *linked
 
 
+def cuda_driver():
+    return library("gpu/driver.c", "cuda", "-Wl,-soname,libcuda.so")
+
+
+def gpu_server(suspect, *driver):
+    """The server, with a suspect and a decoy that are linked to a driver."""
+    linked = [
+        library(f"gpu/{source}.c", source, f"-Wl,-soname,lib{source}.so", *driver)
+        for source in (suspect, "staging")
+    ]
+    linked.append(library("vendor.c", "vendor", "-Wl,-soname,libvendor.so"))
+    search = ":".join(str(path.parent) for path in linked)
+    flags = (*HARD, "-rdynamic", "-Wl,--no-as-needed", *linked, "-ldl", f"-Wl,-rpath,{search}")
+    return (build("blame/server.c", *flags),)
+
+
+def opencl_server():
+    if not any(Path("/etc/OpenCL/vendors").glob("pocl*")):
+        unavailable("pocl is missing")
+    return gpu_server("filters", "-DOPENCL", "-lOpenCL")
+
+
 def heap_program(*flags):
     return build("blame/heap.c", *HARD, *flags)
 
@@ -172,6 +233,8 @@ PROGRAMS = {
     "python": lambda: (sys.executable, SOURCES / "blame/interpreter.py", server()[2]),
     "musl": lambda: server(compiler="musl-gcc")[:1],
     "pool": lambda: server(source="pool.c")[:1],
+    "cuda": lambda: gpu_server("engine", cuda_driver(), f"-Wl,-rpath,{cuda_driver().parent}"),
+    "opencl": opencl_server,
     "odd": lambda: (build("blame/odd.c", *HARD, "-rdynamic", "-ldl"),),
 }
 

@@ -18,7 +18,7 @@ HIDDEN void process(size_t size) { USE(decode(size)); }
 /* A tail call, so that the exported function is not on the stack. */
 void vendor_process_frame(void) { process(1000); }
 
-void vendor_note(void) { process(24); }
+void vendor_note(void) { USE(decode(24)); }
 
 void vendor_remember(void) {
     static void *history;

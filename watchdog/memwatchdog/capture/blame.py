@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from memwatchdog.capture.gpu import trace_gpu
 from memwatchdog.capture.tracing import AllocationTracer
 from memwatchdog.evidence.debuginfo.lines import add_lines
 from memwatchdog.evidence.elf.module import Modules
@@ -16,6 +17,9 @@ from memwatchdog.evidence.trace.events import Event
 from memwatchdog.model.blame import Blame, Hints, Method
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.procfs import ProcFS
+
+_LEAST_HOST_SHARE = 0.25
+"""Of the duration, however long the GPU's driver was traced."""
 
 
 def blame(
@@ -39,11 +43,16 @@ def blame(
     procfs.require(key)
     modules = Modules(procfs, Memory(key.pid))
     inquiry = Inquiry(procfs, key, modules, duration_s, progress, best, hints or Hints(), attach)
-    native = AllocationTracer(inquiry, tap)
-    if runtime := find_runtime(inquiry):
-        found = replace(runtime.blame(inquiry, native), runtime=runtime.version)
-    else:
-        found = native.trace(duration_s)
+    runtime = find_runtime(inquiry)
+    gpu = trace_gpu(inquiry, runtime.frame_hook() if runtime else None)
+    if not (found := gpu.sole_leak if gpu else None):
+        if gpu:
+            left_s = max(started + duration_s - time.monotonic(), _LEAST_HOST_SHARE * duration_s)
+            inquiry = replace(inquiry, duration_s=left_s)
+        native = AllocationTracer(inquiry, tap)
+        found = runtime.blame(inquiry, native) if runtime else native.trace(inquiry.duration_s)
+        found = gpu.beside(found, inquiry.hints) if gpu else found
+    found = replace(found, runtime=runtime.version if runtime else None)
     found = replace(found, duration_seconds=time.monotonic() - started)
     progress("Looking up source lines", 1.0)
     return add_lines(found, modules, symbols)

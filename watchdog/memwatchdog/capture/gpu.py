@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import ProbeSet
 from memwatchdog.evidence.trace.recorder import FrameHook
 from memwatchdog.evidence.trace.threads import Threads
-from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
+from memwatchdog.model.blame import Blame, Culprit, Finding, Hints, Method, Stack
 from memwatchdog.model.units import format_duration, format_rate
 
 _TIME_SHARE = 0.6
@@ -35,6 +36,12 @@ _SILENCE_SHARE = 0.25
 _SHORTEST_SILENCE_S, _SHORTEST_RUN_S = 3.0, 8.0
 """Where the host's memory grows, we turn to it this soon if the driver is idle, or is balanced."""
 _USUAL_SHARE = 0.6
+_MUCH_FASTER = 2.0
+_OTHER_WAYS = (
+    "Try a longer --duration. Contexts, modules, graphs and arrays also hold GPU memory and are "
+    "not traced: run the program once under `compute-sanitizer --leak-check full`, and give the "
+    "log to `memwatchdog triage`."
+)
 _CACHING_ALLOCATORS = {
     "libc10_cuda.so": "PyTorch",
     "libtensorflow_framework.so": "TensorFlow",
@@ -47,6 +54,35 @@ class GpuFindings(NamedTuple):
     notes: tuple[str, ...] = ()
     host_bytes_per_second: float = 0.0
     """How fast the host's memory grew meanwhile."""
+
+    @property
+    def sole_leak(self) -> Blame | None:
+        """The leak, unless the host has another. Some drivers keep their buffers in its memory."""
+        if self.leak and self.host_bytes_per_second <= _MUCH_FASTER * _rate_of(self.leak):
+            return replace(self.leak, notes=self.notes)
+        return None
+
+    def beside(self, host: Blame, hints: Hints) -> Blame:
+        """Return what was found in the host's memory, with these findings added."""
+        notes = (*self.notes, *host.notes)
+        if leak := self.leak:
+            first = leak if hints.is_gpu or host.finding is not Finding.LEAK else host
+            second = host if first is leak else leak
+            culprits = (*first.culprits, *second.culprits)
+            return replace(first, culprits=culprits, objects=host.objects, notes=notes)
+        if hints.is_gpu and host.finding is not Finding.LEAK:
+            return replace(
+                host,
+                finding=Finding.INCONCLUSIVE,
+                summary="GPU memory grows, but nobody was shown to keep it",
+                remedy=_OTHER_WAYS,
+                notes=notes,
+            )
+        return replace(host, notes=notes)
+
+
+def _rate_of(leak: Blame) -> float:
+    return leak.growth_bytes_per_second or 0.0
 
 
 def trace_gpu(inquiry: Inquiry, hook: FrameHook | None) -> GpuFindings | None:

@@ -1,4 +1,4 @@
-"""The functions of CUDA's driver and of OpenCL that hand out memory, and those that take it back."""
+"""The functions of CUDA's driver and of OpenCL that hand out memory and take it back."""
 
 import re
 from collections.abc import Sequence

@@ -1,0 +1,26 @@
+/* A library on OpenCL. Each export keeps 64 KiB a call, unless MEND is set. */
+#include "opencl.h"
+
+enum { BYTES = 65536 };
+
+#define RELEASE(object) if (getenv("MEND")) clReleaseMemObject(object)
+
+void filter_buffer(void) {
+    cl_mem buffer = clCreateBuffer(context(), CL_MEM_READ_WRITE, BYTES, NULL, NULL);
+    RELEASE(buffer);
+}
+
+/* It releases the buffer once, but has retained it too. */
+void filter_retained(void) {
+    cl_mem buffer = clCreateBuffer(context(), CL_MEM_READ_WRITE, BYTES, NULL, NULL);
+    clRetainMemObject(buffer);
+    clReleaseMemObject(buffer);
+    RELEASE(buffer);
+}
+
+void filter_image(void) {
+    cl_image_format format = {CL_RGBA, CL_FLOAT};
+    cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, 128, 32};
+    cl_mem image = clCreateImage(context(), CL_MEM_READ_WRITE, &format, &shape, NULL, NULL);
+    RELEASE(image);
+}
