@@ -3,6 +3,7 @@
 A file goes through its whole command, which must end with one of its documented statuses.
 """
 
+import asyncio
 import json
 import struct
 import zlib
@@ -156,10 +157,11 @@ def http(_):
     def fail(error):
         raise error
 
-    server = Server(None, {"/metrics": lambda: Response([b"ok"])}, fail)
+    loop = asyncio.new_event_loop()
+    server = Server(None, {"/metrics": lambda _: Response([b"ok"])}, fail)
 
     def attempt(data):
-        assert server._answer(data)[0].startswith(b"HTTP/1.1 ")
+        assert loop.run_until_complete(server._answer(data))[0].startswith(b"HTTP/1.1 ")
 
     return ["GET /metrics?a HTTP/1.1\r\nAccept-Encoding: gzip\r\n\r\n"], attempt
 

@@ -127,6 +127,15 @@ class Monitor:
         found = changepoints.change_points(judge.floors, judge.thresholds.growth)
         return tuple(replace(change, time=judge.origin + change.time) for change in found)
 
+    def floor(self, signal: Signal, since: float) -> list[tuple[float, float]]:
+        """Return the signal's lowest values over time, in less detail the older they are."""
+        if not (track := self._tracks.get(signal)):
+            return []
+        origin, floors = track.judge.origin, track.judge.floors
+        times, lows = floors.since(since - origin) if floors.times else ([], [])
+        earlier = [(origin + time, low) for time, low in zip(times, lows, strict=True)]
+        return [*earlier, (self._time, track.low)]
+
     def set_limits(self, limits: Sequence[Limit]) -> None:
         """Replace the limits. For each signal, the one that leaves least room counts."""
         self._limits = {limit.signal: limit for limit in sorted(limits, key=room, reverse=True)}

@@ -18,6 +18,7 @@ from memwatchdog.daemon.incident_manager import IncidentManager
 from memwatchdog.daemon.incident_store import IncidentStore
 from memwatchdog.daemon.log import log
 from memwatchdog.daemon.notifications import Notifications
+from memwatchdog.daemon.page_routes import PageRoutes, PageSources
 from memwatchdog.daemon.recorder import Recorder
 from memwatchdog.daemon.routes import routes
 from memwatchdog.daemon.state_dir import StateDir
@@ -82,7 +83,9 @@ class Daemon(Listener):
         gc.freeze()  # What start-up made stays for good; the collector need not walk it.
         while not watcher.settled and not self._stopping:
             watcher.step()
-        Server(self._socket, routes(watcher, metrics, self._status), logs.failed).start()
+        page = PageRoutes(self._socket, self._inbox, self._page_sources)
+        every_route = page.routes() | routes(watcher, metrics, self._status)
+        Server(self._socket, every_route, logs.failed).start()
         log.info(
             "started",
             version=__version__,
@@ -153,6 +156,11 @@ class Daemon(Listener):
     def _status(self) -> DaemonStatus:
         streaks = self._recorder.streaks.counts.copy()
         return DaemonStatus(self._watcher.latest_status(), streaks, clock_offset())
+
+    def _page_sources(self) -> PageSources:
+        watcher, streaks = self._watcher, self._recorder.streaks.counts.copy()
+        status = DaemonStatus(watcher.status, streaks, clock_offset())
+        return PageSources(self._settings, status, watcher.service, self._recorder)
 
     def _catch_signals(self) -> None:
         def stop(*_: object) -> None:

@@ -126,6 +126,23 @@ class Recorder:
         chosen = (service, service.witness)
         self.flush([one for one in chosen if one and one in self._pending], state=state)
 
+    def unwritten(self, name: str, watched: Iterable[_Watched]) -> list[Entry]:
+        """Return what the history still lacks of these, and of the service's ended lives."""
+        entries = [
+            Entry(entry.life, batch.pack())
+            for entry, batch in self._finished
+            if entry.life.service == name
+        ]
+        for one in watched:
+            if pending := self._pending.get(one):
+                entries.append(Entry(self._life(one, pending), pending.batch.pack()))
+        return entries
+
+    def _life(self, watched: _Watched, pending: _Pending) -> Life:
+        if isinstance(watched, WatchedService):
+            return _service_life(watched, pending, self._procfs.boot_id)
+        return _process_life(watched, pending)
+
     def release_unclaimed(self) -> None:
         """Close the lives of processes that run on, but that no target matches any more."""
         for recovered in self._recovered.values():
@@ -165,10 +182,8 @@ class Recorder:
 
     def _take(self, watched: _Watched, *, state: bool = False) -> tuple[Entry, Batch]:
         pending = self._pending[watched]
-        if isinstance(watched, WatchedService):
-            entry = Entry(_service_life(watched, pending, self._procfs.boot_id))
-        else:
-            entry = Entry(_process_life(watched, pending), events=pending.events)
+        entry = Entry(self._life(watched, pending), events=pending.events)
+        if isinstance(watched, WatchedProcess):
             entry.smaps = (
                 _smaps_to_keep(watched, pending) if state or not pending.smaps_time else None
             )

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from memwatchdog.export.documents import status_json
 from memwatchdog.export.metrics import CONTENT_TYPE, Metrics
-from memwatchdog.export.server import Response
+from memwatchdog.export.server import Request, Response, Route
 from memwatchdog.model.status import DaemonStatus
 from memwatchdog.model.units import format_duration
 from memwatchdog.watcher.loop import Watcher
@@ -14,15 +14,15 @@ from memwatchdog.watcher.loop import Watcher
 
 def routes(
     watcher: Watcher, metrics: Metrics, status: Callable[[], DaemonStatus]
-) -> dict[str, Callable[[], Response]]:
-    def health() -> Response:
+) -> dict[str, Route]:
+    def health(_: Request) -> Response:
         if not watcher.stalled:
             return Response([b"ok\n"])
         age = format_duration(time.monotonic() - watcher.last_pass_at)
         return Response([f"no sample for {age}\n".encode()], status=HTTPStatus.SERVICE_UNAVAILABLE)
 
     return {
-        "/metrics": lambda: Response(metrics.page(), CONTENT_TYPE),
-        "/status": lambda: Response(status_json(status()), "application/json"),
+        "/metrics": lambda _: Response(metrics.page(), CONTENT_TYPE),
+        "/status": lambda _: Response(status_json(status()), "application/json"),
         "/healthz": health,
     }

@@ -6,6 +6,7 @@ import socket
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
@@ -20,13 +21,24 @@ _DEADLINE_S = 20.0
 _PIECE_BYTES = 64 * 1024
 
 
+class Request(NamedTuple):
+    path: str
+    query: str
+    host: str | None
+
+
 class Response(NamedTuple):
     body: Iterable[bytes]
     content_type: str = "text/plain; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
+    headers: tuple[tuple[str, str], ...] = ()
 
 
-def _refusal(status: HTTPStatus, text: str) -> Response:
+Route = Callable[[Request], "Response | Future[Response]"]
+"""It runs on the server's thread, so one that has work to do hands back a future."""
+
+
+def refusal(status: HTTPStatus, text: str) -> Response:
     return Response([f"{text}\n".encode()], status=status)
 
 
@@ -70,7 +82,7 @@ class Server:
     def __init__(
         self,
         listener: socket.socket,
-        routes: Mapping[str, Callable[[], Response]],
+        routes: Mapping[str, Route],
         failed: Callable[[Exception], None],
     ) -> None:
         self._listener, self._routes, self._failed = listener, routes, failed
@@ -114,25 +126,26 @@ class Server:
                     if not (more := await loop.sock_recv(client, MAX_REQUEST_BYTES)):
                         return
                     head += more
-                for piece in self._answer(head):
+                for piece in await self._answer(head):
                     await loop.sock_sendall(client, piece)
         finally:
             deadline.cancel()
             self._clients.pop(task, None)
 
-    def _answer(self, head: bytes) -> list[bytes]:
+    async def _answer(self, head: bytes) -> list[bytes]:
         request = _parse(head)
         if len(head) > MAX_REQUEST_BYTES:
-            response = _refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
+            response = refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
         elif request:
-            response = self._route(request)
+            response = await self._route(request)
         else:
-            response = _refusal(HTTPStatus.BAD_REQUEST, "That is not an HTTP request.")
+            response = refusal(HTTPStatus.BAD_REQUEST, "That is not an HTTP request.")
         headers = [
             ("Content-Type", response.content_type),
             ("X-Content-Type-Options", "nosniff"),
             ("Allow", "GET, HEAD"),
             ("Connection", "close"),
+            *response.headers,
         ]
         body = list(response.body)
         if request and _accepts_gzip(request) and sum(map(len, body)) > _PIECE_BYTES:
@@ -147,15 +160,23 @@ class Server:
         )
         return [start] if request and request.method == b"HEAD" else [start, *filter(None, body)]
 
-    def _route(self, request: h11.Request) -> Response:
-        path = request.target.decode("latin-1").lower().partition("?")[0]
+    async def _route(self, request: h11.Request) -> Response:
+        path, _, query = request.target.decode("latin-1").partition("?")
+        path, host = path.lower(), dict(request.headers).get(b"host")
         if request.method not in (b"GET", b"HEAD"):
-            return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "This server is read-only.")
+            return refusal(HTTPStatus.METHOD_NOT_ALLOWED, "This server is read-only.")
         if path not in self._routes:
-            return _refusal(HTTPStatus.NOT_FOUND, f"Try {', '.join(self._routes)}.")
+            return refusal(
+                HTTPStatus.NOT_FOUND,
+                f"Try {', '.join(p for p in self._routes if p.count('/') == 1)}.",
+            )
         try:
-            response = self._routes[path]()
-            return response._replace(body=list(response.body))
+            answer = self._routes[path](
+                Request(path, query, (host and host.decode("latin-1")) or None)
+            )
+            if isinstance(answer, Future):  # Other clients may be waiting for it too.
+                answer = await asyncio.shield(asyncio.wrap_future(answer))
+            return answer._replace(body=list(answer.body))
         except Exception as error:
             self._failed(error)
-            return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "The daemon's log has the cause.")
+            return refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "The daemon's log has the cause.")

@@ -1,6 +1,5 @@
 """A daemon's /status as a table. It may come from another machine, so no text in it is trusted."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +8,10 @@ from rich.table import Table
 from memwatchdog.model.explanation import BlamedLibrary
 from memwatchdog.model.frames import SourceLine
 from memwatchdog.model.phrases import (
-    HIDDEN_LIMIT_EFFECT,
-    HIDDEN_LIMIT_REMEDY,
     describe_limit,
-    describe_names,
     describe_rate,
 )
+from memwatchdog.model.problems import describe_problems
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_size
@@ -47,8 +44,7 @@ def show_status(status: _Document) -> None:
             witness = next((one for one in members if one["pid"] == service["witness"]), None)
             for line in _details(service, witness):
                 out.print(f"  {printable(line)}", soft_wrap=True)
-    problems = [problem for target in status["targets"] for problem in _problems(target)]
-    for index, problem in enumerate([*problems, *_denials(status["targets"])]):
+    for index, problem in enumerate(describe_problems(status["targets"])):
         out.print("\n" * (not index) + printable(problem), style="yellow")
 
 
@@ -136,27 +132,3 @@ def _details(service: _Document, witness: _Document | None) -> Iterator[str]:
         yield f"line:  {SourceLine(**source).describe()}"
     if service["incident"]:
         yield f"evidence: {service['incident']}"
-
-
-def _problems(target: _Document) -> Iterator[str]:
-    name = target["target"]
-    if not target["processes"] and not target["left_out"]:
-        yield f"{name} matches no process."
-    if target["left_out"]:
-        yield f"{name}: {target['left_out']} more match than max_processes allows."
-    if target["leaking_lives"] > 1:
-        yield f"{name} leaked in each of its last {target['leaking_lives']} lives."
-
-
-def _denials(targets: list[_Document]) -> Iterator[str]:
-    by_remedy = defaultdict(list)
-    for target in targets:
-        if target["unreadable"]:  # An older daemon gives no remedy.
-            by_remedy[target.get("remedy", "run it with CAP_SYS_PTRACE")].append(target["target"])
-    for remedy, names in by_remedy.items():
-        yield f"{describe_names(names)}: smaps is denied, so no region is known. Remedy: {remedy}."
-    if names := [target["target"] for target in targets if target.get("limit_hidden")]:
-        yield (
-            f"{describe_names(names)}: the memory limit is denied, so {HIDDEN_LIMIT_EFFECT}. "
-            f"Remedy: {HIDDEN_LIMIT_REMEDY}."
-        )

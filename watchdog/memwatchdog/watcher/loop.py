@@ -18,6 +18,7 @@ from memwatchdog.watcher.listener import Listener
 from memwatchdog.watcher.oom import OomKills
 from memwatchdog.watcher.poller import Poller
 from memwatchdog.watcher.process import WatchedProcess
+from memwatchdog.watcher.service import WatchedService
 from memwatchdog.watcher.services import Services
 from memwatchdog.watcher.smaps_sampler import SmapsSampler
 from memwatchdog.watcher.workers import Inbox, Workers
@@ -64,6 +65,9 @@ class Watcher:
     @property
     def status(self) -> WatchStatus:
         return self._status
+
+    def service(self, name: str) -> WatchedService | None:
+        return self._services.named(name)
 
     def latest_status(self) -> WatchStatus:
         """For other threads. It lets a step end first, so that it is no older than the log."""

@@ -197,6 +197,9 @@ class WatchedProcess:
     def change_points(self, signal: Signal) -> tuple[ChangePoint, ...]:
         return self._monitor.change_points(signal)
 
+    def floor(self, signal: Signal, since: float) -> list[tuple[float, float]]:
+        return self._monitor.floor(signal, since)
+
     def life(self) -> LifeSummary | None:
         return self._curve.summary()
 

@@ -162,6 +162,9 @@ class WatchedService:
     def change_points(self, signal: Signal) -> tuple[ChangePoint, ...]:
         return self._monitor.change_points(signal)
 
+    def floor(self, signal: Signal, since: float) -> list[tuple[float, float]]:
+        return self._monitor.floor(signal, since)
+
     def _took_the_leak_with_it(self, process: WatchedProcess) -> bool:
         """The series then starts afresh: its fall is a death, and no sign that it was bounded."""
         gone, whole = process.status.assessment, self.assessment.rising_slope(Signal.MEMORY)

@@ -37,6 +37,9 @@ class Services:
     def of(self, process: WatchedProcess) -> WatchedService:
         return self._by_name[process.status.service]
 
+    def named(self, name: str) -> WatchedService | None:
+        return self._by_name.get(name)
+
     def statuses(self) -> tuple[ServiceStatus, ...]:
         """Worst first. One without a process shows only while it leaks from life to life."""
         every = (service.status for service in self._by_name.values())

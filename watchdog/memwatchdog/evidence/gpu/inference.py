@@ -66,8 +66,9 @@ def _keeper(ledger: Ledger, site: GpuSite, blocks: list[GpuBlock]) -> Keeper | N
         return None
     if min(block.proved_s for block in kept) > age_s + THRESHOLDS.recent_share * traced_s:
         return None  # It has stopped adding to them.
-    old_enough = site.followed * (1 - age_s / traced_s)
-    share = min(len(kept) / max(old_enough, 1), 1.0) if site.released else 1.0
+    usual_s = THRESHOLDS.life_margin * site.longest_life_s
+    overdue = sum(block.proved_s > usual_s for block in blocks)
+    share = overdue / (overdue + site.released)
     return Keeper(site, kept, ledger.calls_per_second(site) * share, share)
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from memwatchdog.evidence.trace.events import CallSite
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 
 MAX_BLOCKS = 40_000
 _MAX_SIZES = 64
@@ -31,6 +32,12 @@ class GpuSite:
     longest_life_s: float = 0.0
     is_exact: bool = True
     """False where handles were read from memory afterwards, so that some are not theirs."""
+
+    @property
+    def is_suspect(self) -> bool:
+        """It has released nothing, or holds on to blocks though it releases others at once."""
+        is_prompt = self.longest_life_s < THRESHOLDS.moment_s
+        return not self.released or (is_prompt and self.followed > self.released + 1)
 
 
 @dataclass(eq=False, slots=True)

@@ -28,7 +28,7 @@ _READY_CREDIT = 0.8
 _MAX_SAMPLED_THREADS = 32
 _MAX_SAMPLE_BYTES = 4 * MIB
 # How often each kind of probe gets its turn, relative to the others.
-_SUSPECT = 12.0  # It gives the handles of a site that has released nothing.
+_SUSPECT = 12.0  # It gives the handles of a site that may be leaking.
 _IN_USE = 3.0
 _UNUSED = 1.0
 
@@ -120,7 +120,7 @@ class DriverTracer:
             if covered := [armed.probe for armed in self._releases.get(recorder, ())]:
                 own |= {probe: _UNUSED for probe in recorder.api.releases if probe not in covered}
                 for site, probe in recorder.catching_probes():
-                    own[probe] = max(own.get(probe, 0), _IN_USE if site.released else _SUSPECT)
+                    own[probe] = max(own.get(probe, 0), _SUSPECT if site.is_suspect else _IN_USE)
             self._owners |= dict.fromkeys(own, recorder)
             weights |= own
         return weights

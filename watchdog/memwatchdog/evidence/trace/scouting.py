@@ -11,6 +11,7 @@ from memwatchdog.evidence.trace.apis import Api, Probe, Role
 from memwatchdog.evidence.trace.budget import share_out
 from memwatchdog.evidence.trace.events import Counted
 from memwatchdog.evidence.trace.inference.profile import Site
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.probes import Armed
 from memwatchdog.evidence.trace.samples import Hit
 from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, Session
@@ -99,7 +100,9 @@ class Scout:
         with self.sampling([Probe(site.call.caller, Role.SITE)], caps) as (armed,):
             while time.monotonic() < end and thread not in armed.exhausted:
                 session.tick()
-        if armed.since and hits.total() >= _MIN_COUNT:
+        bearable_s = THRESHOLDS.max_counting_slowdown * (armed.until_on(thread) - armed.since)
+        was_slowed = hits[thread] * session.budget.hit_s > bearable_s
+        if armed.since and hits.total() >= _MIN_COUNT and not was_slowed:
             rates = {t: n / max(armed.until_on(t) - armed.since, 1e-3) for t, n in hits.items()}
             own, scale = (
                 rates.pop(thread, 0.0),

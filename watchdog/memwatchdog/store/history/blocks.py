@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 from operator import attrgetter, sub
 from typing import NamedTuple
 
-from memwatchdog.model.sample import COLUMNS, Sample
+from memwatchdog.model.sample import COLUMNS, Sample, Signal
 
 _FORMAT_1_COLUMNS = (
     "milliseconds", "rss_bytes", "anon_bytes", "file_bytes", "shmem_bytes", "swap_bytes",
@@ -21,6 +21,7 @@ _USUAL_NAMES = " ".join((*_FORMAT_1_COLUMNS, "retained_bytes")).encode()
 """Deflate's preset dictionary, which makes the names cost a few bytes. It is part of the format."""
 _UNREAD = -1
 
+_MEMORY_COLUMNS = ("rss_bytes", "anon_bytes", "file_bytes", "shmem_bytes", "swap_bytes")
 _FIELDS = [name for name in COLUMNS if name in Sample._fields]
 _fields_of = attrgetter(*_FIELDS)
 _WIDTH = 1 + len(_FIELDS)
@@ -84,6 +85,34 @@ def unpack(data: bytes) -> Iterator[Sample]:
     for milliseconds, *values in zip(*columns, strict=True):
         read = {name: value for name, value in zip(names[1:], values, strict=True) if value >= 0}
         yield Sample.from_columns(milliseconds / 1000, read)
+
+
+def unpack_signal(data: bytes, signal: Signal) -> Iterator[tuple[float, int]]:
+    """Yield one signal's times and values. This is many times quicker than `unpack`."""
+    try:
+        names, packed = _inflate(data)
+    except (zlib.error, ValueError):
+        return
+    count = len(packed) // len(names)
+
+    def column(name: str) -> list[int]:
+        at = names.index(name) * count if name in names else 0
+        return list(accumulate(packed[at : at + count])) if name in names else [_UNREAD] * count
+
+    values = column(signal.column)
+    if signal is Signal.MEMORY and _UNREAD in values:
+        parts = zip(values, *map(column, _MEMORY_COLUMNS), strict=True)
+        values = [judged if judged >= 0 else _memory_bytes(*rest) for judged, *rest in parts]
+    for milliseconds, value in zip(column(names[0]), values, strict=True):
+        if value >= 0:
+            yield milliseconds / 1000, value
+
+
+def _memory_bytes(*counters: int) -> int:
+    """Of a sample that has no figure of its own for it."""
+    read = {name: n for name, n in zip(_MEMORY_COLUMNS, counters, strict=True) if n >= 0}
+    memory = Sample(0, **read).memory_bytes  # type: ignore[arg-type]
+    return _UNREAD if memory is None else memory
 
 
 def _inflate(data: bytes) -> tuple[tuple[str, ...], "array[int]"]:

@@ -60,9 +60,26 @@ class HistoryReader:
     def service_lives(self) -> Iterator[Life]:
         return self._lives(f"pid = {SERVICE_PID}")
 
-    def _lives(self, condition: str) -> Iterator[Life]:
+    def lives_of(self, service: str, start: float, end: float, most: int) -> Iterator[Life]:
+        """Yield the last lives of a service and of its processes that touch these Unix times."""
+        chosen = (
+            "SELECT id FROM lives WHERE coalesce(service, target) = ? "
+            "AND last_time + clock_offset >= ? AND first_time + clock_offset <= ? "
+            f"ORDER BY pid != {SERVICE_PID}, last_time + clock_offset DESC LIMIT ?"
+        )
+        return self._lives(f"id IN ({chosen})", service, start, end, most)
+
+    def bad_endings(self, since: float, most: int) -> Iterator[Life]:
+        """Yield the last lives that ended in an OOM kill, or after an alert."""
+        chosen = (
+            "SELECT id FROM lives WHERE (ending = 'oom_killed' OR leaked AND ending != 'released') "
+            "AND last_time + clock_offset >= ? ORDER BY last_time + clock_offset DESC LIMIT ?"
+        )
+        return self._lives(f"id IN ({chosen})", since, most)
+
+    def _lives(self, condition: str, *values: object) -> Iterator[Life]:
         """A row that is damaged costs only itself."""
-        rows = self._database.execute(f"SELECT * FROM lives WHERE {condition} ORDER BY id")
+        rows = self._database.execute(f"SELECT * FROM lives WHERE {condition} ORDER BY id", values)
         names = [name for name, *_ in rows.description]  # An older format has fewer.
         for row in rows:
             fields = {name: value for name, value in zip(names, row, strict=True) if name != "id"}
@@ -77,6 +94,11 @@ class HistoryReader:
         query = f"SELECT data FROM blocks WHERE {_OF_LIFE} AND last_time > ? ORDER BY last_time"
         for (data,) in self._database.execute(query, (key, after)):
             yield from (sample for sample in unpack(data) if sample.time > after)
+
+    def blocks(self, key: str, start: float, end: float) -> Iterator[bytes]:
+        query = f"SELECT data FROM blocks WHERE {_OF_LIFE} AND last_time >= ? AND first_time <= ?"
+        rows = self._database.execute(f"{query} ORDER BY last_time", (key, start, end))
+        return (data for (data,) in rows)
 
     def events(self, key: str) -> list[Event]:
         query = f"SELECT time, kind, signal, text FROM events WHERE {_OF_LIFE} ORDER BY time"

@@ -1,0 +1,63 @@
+"""Chromium, driven through its own driver."""
+
+import os
+from contextlib import contextmanager
+
+from selenium.webdriver import Chrome, ChromeOptions, ChromeService
+
+from tests.support.tools import need, wait_for
+
+OFFLINE = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+class Browser(Chrome):
+    def text(self, selector="main"):
+        return self.execute_script(
+            "return document.querySelector(arguments[0])?.innerText", selector
+        )
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.textContent)"
+        return self.execute_script(script, selector)
+
+    def expect(self, words, selector="main"):
+        try:
+            wait_for(lambda: words in (self.text(selector) or ""), what=repr(words))
+        except AssertionError:
+            raise AssertionError(f"no {words!r} in {self.text('body')!r}") from None
+
+    def emulate(self, width, height, scheme="light", scale=1):
+        screen = {
+            "width": width,
+            "height": height,
+            "deviceScaleFactor": scale,
+            "mobile": width < 700,
+        }
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def faults(self):
+        """Return what the page threw or was refused, apart from a daemon that did not answer."""
+        logged = (entry["message"] for entry in self.get_log("browser"))
+        return [message for message in logged if "net::ERR_CONNECTION" not in message]
+
+
+@contextmanager
+def browser():
+    options = ChromeOptions()
+    options.binary_location = need("chromium")
+    options.ignore_local_proxy_environment_variables()
+    for flag in ("--headless", "--disable-gpu", *OFFLINE, *["--no-sandbox"] * (os.geteuid() == 0)):
+        options.add_argument(flag)
+    with Browser(options, ChromeService(need("chromedriver"))) as opened:
+        opened.emulate(1200, 900)
+        yield opened

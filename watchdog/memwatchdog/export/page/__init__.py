@@ -1,0 +1,1 @@
+"""The page for people: its files, and the documents that its script asks for."""

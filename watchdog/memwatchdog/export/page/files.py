@@ -1,0 +1,64 @@
+"""The only files that the daemon serves: the page's own, and incidents' reports."""
+
+import json
+import os
+import stat
+from contextlib import ExitStack
+from http import HTTPStatus
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from memwatchdog.export.documents import Document
+from memwatchdog.export.server import Response, refusal
+from memwatchdog.model.units import MIB
+from memwatchdog.store import incidents, retention
+
+MAX_REPORT_BYTES = 16 * MIB
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; sandbox"
+
+
+def _respond(body: bytes, kind: str, policy: str = _PAGE_POLICY) -> Response:
+    headers = (("Content-Security-Policy", policy), ("Cache-Control", "no-cache"))
+    return Response([body], f"{kind}; charset=utf-8", headers=headers)
+
+
+def static(name: str) -> Response:
+    """`name` comes from the table of routes, and never from a request."""
+    body = (files(__package__) / "static" / name).read_bytes()
+    return _respond(body, _TYPES[name.rpartition(".")[2]])
+
+
+def document(content: Document) -> Response:
+    return _respond(json.dumps(content, separators=(",", ":")).encode(), "application/json")
+
+
+def report(state_dir: Path, query: str) -> Response:
+    """The name is looked up among the incidents, and no link is followed."""
+    name = dict(parse_qsl(query)).get("incident")
+    for folder in retention.incident_folders(state_dir / "incidents"):
+        if folder.name == name and (body := _read_report(folder)):
+            return _respond(body, _TYPES["html"], _REPORT_POLICY)
+    return refusal(
+        HTTPStatus.NOT_FOUND,
+        "There is no such report. It may not be written yet, may be over 16 MiB, or may have been "
+        "deleted to make room.",
+    )
+
+
+def _read_report(folder: Path) -> bytes | None:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        with ExitStack() as opened:
+            opened.callback(os.close, parent := os.open(folder, flags | os.O_DIRECTORY))
+            opened.callback(os.close, file := os.open(incidents.REPORT, flags, dir_fd=parent))
+            found = os.fstat(file)
+            is_ours = stat.S_ISREG(found.st_mode) and found.st_size <= MAX_REPORT_BYTES
+            return os.read(file, found.st_size) if is_ours else None
+    except OSError:
+        return None

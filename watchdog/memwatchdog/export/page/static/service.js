@@ -1,0 +1,152 @@
+// One service.
+
+import { MARKS, chart } from "./chart.js";
+import { address, card, figure, go, html, table, verdict } from "./dom.js";
+import { count, moment, sentence, size } from "./format.js";
+
+const SPANS = { "15 min": 900, "1 h": 3600, "6 h": 21600, "1 day": 86400, "1 week": 604800 };
+const CARD_PADDING = 46;
+const MAX_EVENTS = 12;
+
+function opening(data) {
+  const { status } = data;
+  if (!status) {
+    const isKnown = data.chart.lines.length > 0 || data.incidents.length > 0;
+    const text = isKnown ? "It is not running now. This is its history." : "No service of this name is running, and this span has none of its history.";
+    return [html("h1", {}, data.name), html("p", { class: "muted" }, text)];
+  }
+  const learning = `It is still learning: a leak takes ${data.min_duration} of samples to show.`;
+  return [
+    html("h1", {}, data.name, " ", verdict(status)),
+    data.reason && html("p", { class: "reason" }, sentence(data.reason)),
+    status.verdict === "learning" && html("p", { class: "muted" }, learning),
+    data.rule && html("p", { class: "muted" }, `The deciding rule measured ${data.rule}.`),
+    status.culprit.length > 0 && html("p", { class: "note culprit" }, sentence(status.culprit.join(", "))),
+    html(
+      "dl",
+      { class: "figures" },
+      figure("Memory", status.memory, status.processes === 1 ? "in one process" : `in ${count(status.processes)} processes`),
+      status.rate && figure("Growth", status.rate),
+      status.time_left && figure("Time to limit", status.time_left, status.forecast),
+    ),
+  ];
+}
+
+function localTime(seconds) {
+  const date = new Date(seconds * 1000);
+  return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
+}
+
+function spanForm(data, within) {
+  const field = (name, label) =>
+    html("label", {}, label, html("input", { type: "datetime-local", step: 1, name, value: localTime(data.chart[name]), required: true, "data-key": name }));
+  const submit = (event) => {
+    event.preventDefault();
+    go(within(...["from", "to"].map((name) => new Date(event.target.elements[name].value) / 1000)));
+  };
+  return html("form", { class: "choices", onsubmit: submit }, field("from", "From"), field("to", "to"), html("button", { "data-key": "show" }, "Show"));
+}
+
+function history(data, fields, width) {
+  const now = Object.fromEntries(fields);
+  const span = (asked) => address({ ...now, last: null, from: null, to: null, ...asked });
+  const within = (from, to) => span({ from: Math.floor(Math.min(from, to)), to: Math.ceil(Math.max(from, to)) + (from === to) });
+  const choice = (label, href, isCurrent) => html("a", { href, "aria-current": isCurrent && "true", "data-key": label }, label);
+  const signals = Object.entries(data.signals).map(([signal, label]) => choice(label, address({ ...now, signal }), signal === data.chart.signal));
+  const spans = [
+    choice("Recent", span({}), !(now.last || now.from || now.to)),
+    Object.entries(SPANS).map(([label, last]) => choice(label, span({ last }), Number(now.last) === last)),
+    choice("All", span({ from: 0 }), now.from === "0" && !now.to),
+  ];
+  const drawn = chart(data.chart, width - CARD_PADDING, (from, to) => go(within(from, to)));
+  return card(
+    "History",
+    html("div", { class: "toolbar" }, html("nav", { class: "choices", "aria-label": "Signal" }, signals), html("nav", { class: "choices", "aria-label": "Span" }, spans)),
+    drawn?.element ?? html("p", { class: "muted" }, `This span has no readings of ${data.chart.label}.`),
+    data.chart.note && html("p", { class: "note" }, data.chart.note),
+    spanForm({ chart: { ...data.chart, from: drawn?.from ?? data.chart.from } }, within),
+  );
+}
+
+function events(marks) {
+  const row = (mark) =>
+    html(
+      "tr",
+      {},
+      html("td", { class: "word muted" }, moment(mark.at)),
+      html("td", { class: "word" }, html("i", { class: mark.kind }), MARKS[mark.kind]),
+      html("td", {}, mark.text),
+    );
+  const rare = marks.filter((mark) => mark.kind !== "restart").slice(-MAX_EVENTS);
+  const shown = marks.filter((mark, index) => rare.includes(mark) || index >= marks.length + rare.length - MAX_EVENTS);
+  const more = marks.length - shown.length;
+  return card(
+    "Events in this span",
+    table("events", [["When"], ["What"], ["Detail"]], shown.reverse().map(row)),
+    more > 0 && html("p", { class: "muted" }, `${count(more)} more are marked on the chart. A shorter span lists them.`),
+  );
+}
+
+function processes(data) {
+  const row = (one) =>
+    html(
+      "tr",
+      {},
+      html("td", { class: "word" }, String(one.pid)),
+      html("td", {}, one.name),
+      html("td", {}, html("span", { class: `verdict ${one.verdict}` }, one.trend)),
+      html("td", { class: "number" }, one.memory),
+    );
+  const more = data.status.processes - data.processes.length;
+  return card(
+    "Processes",
+    table("processes", [["Pid"], ["Name"], ["Verdict"], ["Memory", "number"]], data.processes.map(row)),
+    more > 0 && html("p", { class: "muted" }, `${count(more)} more are left out. None is worse than these.`),
+  );
+}
+
+function regions({ pid, over, rows, note }) {
+  const most = Math.max(1, ...rows.map((one) => one.growth_bytes));
+  const row = (one) =>
+    html(
+      "tr",
+      {},
+      html("td", {}, one.name),
+      html("td", { class: "number" }, one.bytes === null ? null : size(one.bytes)),
+      html("td", { class: "number" }, over && `${one.growth_bytes > 0 ? "+" : ""}${size(one.growth_bytes)}`),
+      html("td", { class: "bar" }, one.growth_bytes > 0 && html("progress", { value: one.growth_bytes, max: most, "aria-hidden": true })),
+    );
+  return card(
+    "Growth by region",
+    html("p", { class: "muted" }, note ?? (over ? `In pid ${pid}, over ${over}.` : `In pid ${pid}. Growth shows after a second reading.`)),
+    rows.length > 0 && table("regions", [["Region"], ["Holds", "number"], ["Grew", "number"], [""]], rows.map(row)),
+  );
+}
+
+function incident(one) {
+  const report = `page/report${address({ incident: one.folder })}`;
+  return html(
+    "li",
+    {},
+    html("b", {}, one.title),
+    html("span", { class: "muted" }, ` ${moment(one.at)}, ${one.outcome ? "closed" : "open"} `),
+    one.has_report ? html("a", { href: report, "data-key": one.folder }, "Report") : html("span", { class: "muted" }, "(no report yet)"),
+    html("p", {}, sentence([one.summary, ...one.culprit].join("; "))),
+    one.outcome && html("p", { class: "muted" }, sentence(one.outcome)),
+  );
+}
+
+export function serviceView(data, fields, width) {
+  const incidents = data.incidents.length ? html("ul", { class: "plain" }, data.incidents.map(incident)) : html("p", { class: "muted" }, "It has had none.");
+  const view = html(
+    "article",
+    { class: data.status?.verdict ?? "learning" },
+    html("a", { href: "./", "data-key": "back" }, "← All services"),
+    opening(data),
+    history(data, fields, width),
+    data.processes.length > 0 && html("div", { class: "columns" }, processes(data), regions(data.regions)),
+    card("Incidents", incidents),
+    data.chart.marks.length > 0 && events(data.chart.marks),
+  );
+  return { title: data.name, parts: [view] };
+}
