@@ -76,6 +76,7 @@ def test_a_busy_program_is_traced_in_bursts(start):
     assert grade("busy-300-sites", found) == "right", found
     # Against what it really lost: on a loaded machine it cannot keep its pace.
     assert found["culprits"][0]["bytes_per_second"] == pytest.approx(grew, rel=0.5)
+    assert found["culprits"][0]["bytes_per_call"] == pytest.approx(1000, rel=0.2)
 
 
 @pytest.mark.parametrize("method", [Method.BREAKPOINTS, Method.UPROBES])

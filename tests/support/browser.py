@@ -55,7 +55,6 @@ class Browser(Chrome):
 def browser():
     options = ChromeOptions()
     options.binary_location = need("chromium")
-    options.ignore_local_proxy_environment_variables()
     for flag in ("--headless", "--disable-gpu", *OFFLINE, *["--no-sandbox"] * (os.geteuid() == 0)):
         options.add_argument(flag)
     with Browser(options, ChromeService(need("chromedriver"))) as opened:

@@ -4,8 +4,10 @@ import ctypes
 import errno
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from memwatchdog.evidence.pagemap import Pagemap
+from memwatchdog.evidence.proc_mem import ProcMem, shares_pages
 from memwatchdog.model.errors import CannotDo, ProcessGone
 from memwatchdog.probe.procfs import ProcFS
 
@@ -29,6 +31,8 @@ class Memory:
         self.pid = pid
         self.thread = pid
         """The one that is read through: another, once the main thread is found to have exited."""
+        self._proc_mem: ProcMem | None = None
+        self._has_chosen = False
 
     def read(self, address: int, size: int) -> bytes:
         buffer = bytearray(max(size, 0))
@@ -62,6 +66,12 @@ class Memory:
         return result
 
     def _read(self, vectors: list[int], buffer: bytearray | memoryview) -> int:
+        if not self._has_chosen:
+            self._has_chosen = True
+            with suppress(OSError):
+                self._proc_mem = ProcMem(self.pid) if shares_pages(self.pid) else None
+        if self._proc_mem:
+            return self._proc_mem.read(vectors, memoryview(buffer).cast("B"))
         start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
         local = (ctypes.c_uint64 * 2)(start, len(buffer))
         remote = (ctypes.c_uint64 * len(vectors))(*vectors)
@@ -74,7 +84,8 @@ class Memory:
             self._change_thread(thread)
             return self._read(vectors, buffer)
         if code in (errno.EPERM, errno.EACCES, errno.ENOSYS):
-            return self._read_file(vectors, memoryview(buffer))
+            self._proc_mem = self._open_instead()
+            return self._read(vectors, buffer)
         return 0
 
     def _change_thread(self, failed: int) -> None:
@@ -85,10 +96,10 @@ class Memory:
     def _open(self, name: str) -> int:
         return os.open(f"/proc/{ProcFS().live_thread(self.pid)}/{name}", os.O_RDONLY)
 
-    def _read_file(self, vectors: list[int], buffer: memoryview) -> int:
+    def _open_instead(self) -> ProcMem:
         """Some seccomp profiles forbid process_vm_readv, yet leave /proc/PID/mem."""
         try:
-            descriptor = self._open("mem")
+            return ProcMem(self.pid)
         except (FileNotFoundError, ProcessLookupError):
             raise ProcessGone(self.pid) from None
         except PermissionError:
@@ -97,18 +108,6 @@ class Memory:
                 "Run with CAP_SYS_PTRACE, or as its user with kernel.yama.ptrace_scope=0; a "
                 "seccomp filter must allow process_vm_readv (under systemd, the grant tracing)",
             ) from None
-        done = 0
-        try:
-            for address, size in zip(vectors[::2], vectors[1::2], strict=True):
-                count = os.preadv(descriptor, [buffer[done : done + size]], address)
-                done += count
-                if count < size:
-                    break
-        except (OSError, OverflowError):
-            pass
-        finally:
-            os.close(descriptor)
-        return done
 
     def touched(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Yield the runs of a range that are resident or swapped; all of it if that is hidden.

@@ -28,16 +28,18 @@ def describe_limit(limit: Limit) -> str:
 
 def describe_forecast(forecast: Forecast) -> str:
     """Return "reaches 2 GiB (cgroup /app) in 19 h (17 h to 22 h)"."""
-    limit, latest = forecast.limit, forecast.latest_seconds
-    ends = (
-        format_duration(forecast.earliest_seconds),
-        format_duration(latest) if latest else "never",
-    )
-    ceiling = describe_limit(limit)
+    ceiling = describe_limit(forecast.limit)
     if forecast.seconds < 1:
         return f"has reached {ceiling}"
-    spread = f" ({ends[0]} to {ends[1]})" if ends[0] != ends[1] else ""
+    spread = f" ({ends})" if (ends := describe_range(forecast)) else ""
     return f"reaches {ceiling} in {format_duration(forecast.seconds)}{spread}"
+
+
+def describe_range(forecast: Forecast) -> str | None:
+    """Return "17 h to 22 h", or None where both ends read the same."""
+    earliest = format_duration(forecast.earliest_seconds)
+    latest = format_duration(forecast.latest_seconds) if forecast.latest_seconds else "never"
+    return f"{earliest} to {latest}" if earliest != latest else None
 
 
 def describe_trend(trend: Trend) -> str:

@@ -14,7 +14,12 @@ from memwatchdog.export.page import files
 from memwatchdog.export.page.addresses import HostAddress
 from memwatchdog.export.server import Response
 from memwatchdog.model.errors import MemwatchdogError
-from memwatchdog.model.phrases import describe_forecast, describe_limit, describe_rate
+from memwatchdog.model.phrases import (
+    describe_forecast,
+    describe_limit,
+    describe_range,
+    describe_rate,
+)
 from memwatchdog.model.problems import describe_problems
 from memwatchdog.model.process import Fate
 from memwatchdog.model.signals import Signal
@@ -103,6 +108,7 @@ def summary(status: ServiceStatus) -> Document:
         "memory": format_size(status.memory_bytes),
         "rate": describe_rate(trend.signal, trend.slope or 0) if trend and is_rising else None,
         "time_left": format_duration(max(forecast.seconds, 1)) if forecast else None,
+        "time_range": describe_range(forecast) if forecast else None,
         "limit": describe_limit(forecast.limit) if forecast else None,
         "forecast": describe_forecast(forecast) if forecast else None,
         "near_limit": status.near_limit,

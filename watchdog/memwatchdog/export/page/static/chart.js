@@ -171,7 +171,7 @@ export function chart(data, width, zoom) {
       svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(tick), y2: y(tick) }),
       svg("text", { x: MARGIN.left - 8, y: y(tick) + 4, "text-anchor": "end" }, describe(tick)),
     ]),
-    timeTicks(from, to, width / 110).map(([tick, label]) => svg("text", { x: x(tick), y: height - 6, "text-anchor": "middle" }, label)),
+    timeTicks(from, to, width / 90).map(([tick, label]) => svg("text", { x: x(tick), y: height - 6, "text-anchor": "middle" }, label)),
     ahead && drawOutlook(ahead, at, right),
     data.marks.filter((mark) => mark.at >= from && mark.at <= to).map((mark) => drawMark(mark, x(mark.at), bottom)),
     data.lines.map((line) => drawLine(line, at)),

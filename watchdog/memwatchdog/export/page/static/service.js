@@ -5,7 +5,7 @@ import { address, card, figure, go, html, table, verdict } from "./dom.js";
 import { count, moment, sentence, size } from "./format.js";
 
 const SPANS = { "15 min": 900, "1 h": 3600, "6 h": 21600, "1 day": 86400, "1 week": 604800 };
-const CARD_PADDING = 46;
+const cardPadding = () => (matchMedia("(max-width: 700px)").matches ? 30 : 46);
 const MAX_EVENTS = 12;
 
 function opening(data) {
@@ -20,14 +20,14 @@ function opening(data) {
     html("h1", {}, data.name, " ", verdict(status)),
     data.reason && html("p", { class: "reason" }, sentence(data.reason)),
     status.verdict === "learning" && html("p", { class: "muted" }, learning),
-    data.rule && html("p", { class: "muted" }, `The deciding rule measured ${data.rule}.`),
+    data.rule && html("p", { class: "muted" }, `Decided by ${data.rule}.`),
     status.culprit.length > 0 && html("p", { class: "note culprit" }, sentence(status.culprit.join(", "))),
     html(
       "dl",
       { class: "figures" },
       figure("Memory", status.memory, status.processes === 1 ? "in one process" : `in ${count(status.processes)} processes`),
       status.rate && figure("Growth", status.rate),
-      status.time_left && figure("Time to limit", status.time_left, status.forecast),
+      status.time_left && figure("Time to limit", status.time_left, `until it reaches ${status.limit}`, html("small", {}, status.time_range)),
     ),
   ];
 }
@@ -58,7 +58,7 @@ function history(data, fields, width) {
     Object.entries(SPANS).map(([label, last]) => choice(label, span({ last }), Number(now.last) === last)),
     choice("All", span({ from: 0 }), now.from === "0" && !now.to),
   ];
-  const drawn = chart(data.chart, width - CARD_PADDING, (from, to) => go(within(from, to)));
+  const drawn = chart(data.chart, width - cardPadding(), (from, to) => go(within(from, to)));
   return card(
     "History",
     html("div", { class: "toolbar" }, html("nav", { class: "choices", "aria-label": "Signal" }, signals), html("nav", { class: "choices", "aria-label": "Span" }, spans)),
@@ -93,7 +93,7 @@ function processes(data) {
       "tr",
       {},
       html("td", { class: "word" }, String(one.pid)),
-      html("td", {}, one.name),
+      html("td", { class: "name" }, one.name),
       html("td", {}, html("span", { class: `verdict ${one.verdict}` }, one.trend)),
       html("td", { class: "number" }, one.memory),
     );
@@ -111,7 +111,7 @@ function regions({ pid, over, rows, note }) {
     html(
       "tr",
       {},
-      html("td", {}, one.name),
+      html("td", { class: "name" }, one.name),
       html("td", { class: "number" }, one.bytes === null ? null : size(one.bytes)),
       html("td", { class: "number" }, over && `${one.growth_bytes > 0 ? "+" : ""}${size(one.growth_bytes)}`),
       html("td", { class: "bar" }, one.growth_bytes > 0 && html("progress", { value: one.growth_bytes, max: most, "aria-hidden": true })),

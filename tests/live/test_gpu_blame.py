@@ -1,0 +1,55 @@
+"""Who keeps GPU memory: on a stand-in for CUDA's driver, and on pocl's real OpenCL."""
+
+import pytest
+
+from memwatchdog.model.blame import Method
+from tests.support.blame import grade, needs, start_case
+from tests.support.daemon import QUICK, leaking_gpu, target
+from tests.support.receiver import Receiver
+from tests.support.tools import memwatchdog_json
+
+
+@pytest.mark.parametrize(
+    ("case", "allocator"),
+    [("cuda-pitched", "cuMemAllocPitch"), ("opencl-retained", "clCreateBuffer")],
+)
+def test_the_caller_above_the_driver_is_named_and_never_the_decoy(start, case, allocator):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", start_case(case, start).pid, "--duration", "22")
+
+    assert grade(case, found) == "right", found
+    culprit = found["culprits"][0]
+    assert (culprit["memory"], culprit["block_bytes"]) == ("gpu", 65536)
+    assert culprit["stacks"][0]["allocator"].startswith(allocator)
+    assert culprit["bytes_per_second"] == pytest.approx(10 * 65536, rel=0.3)
+    assert "keeps 65,536 bytes" in found["summary"]
+
+
+def test_a_queue_that_outlasts_the_run_is_not_blamed(start):
+    needs(Method.BREAKPOINTS)
+    specimen = start_case("cuda-long-queue-mended", start)
+    found = memwatchdog_json("blame", specimen.pid, "--duration", "15")
+
+    assert (found["finding"], found["culprits"]) == ("none", [])
+    assert any("libstaging.so holds" in note for note in found["notes"])
+
+
+def test_an_alert_on_gpu_memory_brings_the_library_and_its_bytes_a_call_to_the_webhook(
+    start, daemon
+):
+    needs(Method.BREAKPOINTS)
+    specimen = start_case("cuda-async", start)
+    with Receiver() as receiver:
+        settings = (
+            f'{QUICK}[capture]\nblame_duration = "22s"\n[notify]\nwebhook = "{receiver.url}"\n'
+        )
+        daemon(
+            settings + target(pid=specimen.pid, capture=["blame"]), env=leaking_gpu(specimen.pid)
+        )
+        while (post := receiver.next())["event"] != "explained":
+            pass
+
+    (blamed,) = post["blamed"]
+    assert (post["signal"], blamed["library"], blamed["memory"]) == ("gpu", "libengine.so", "gpu")
+    assert blamed["bytes_per_call"] == pytest.approx(65536, rel=0.2)
+    assert "bytes a call" in post["text"]
