@@ -67,9 +67,9 @@ class Memory:
 
     def _read(self, vectors: list[int], buffer: bytearray | memoryview) -> int:
         if not self._has_chosen:
-            self._has_chosen = True
             with suppress(OSError):
                 self._proc_mem = ProcMem(self.pid) if shares_pages(self.pid) else None
+            self._has_chosen = True  # Only now, since other threads may be reading.
         if self._proc_mem:
             return self._proc_mem.read(vectors, memoryview(buffer).cast("B"))
         start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
