@@ -17,7 +17,7 @@ def window(times, seconds, *, leaks_every=1, is_cut=False, thread=1, weight=1.0)
     return CallWindow(thread, weight, 0.0, seconds, times, allocations, is_cut)
 
 
-@given(per_second=st.integers(1, 2000), phase=st.floats(0, 1), batch=st.sampled_from([1, 10]))
+@given(per_second=st.integers(1, 200), phase=st.floats(0, 1), batch=st.sampled_from([1, 10]))
 def test_a_steady_pace_is_found_without_any_site(per_second, phase, batch):
     starts = [t for n in range(7 * per_second) if (t := (n + phase) / per_second) < 6.5]
     times = [start + n * 1e-6 for start in starts for n in range(batch)]

@@ -102,7 +102,8 @@ def _pace(windows: Sequence[CallWindow]) -> float:
     is_whole = all(one.weight == 1 and not one.is_cut for one in windows)
     if is_whole and len({window.start for window in windows}) == 1:
         gaps = [after - before for before, after in pairwise([start, *times])]
-        firsts = [at for at, gap in enumerate(gaps) if gap > max(gaps) / 2]
+        pause_s = max(gaps) / 2
+        firsts = [at for at, gap in enumerate(gaps) if gap >= pause_s]
         if (span := times[firsts[-1]] - times[firsts[0]]) > (end - start) / 2:
             return (firsts[-1] - firsts[0]) / span
     calls: Counter[int] = Counter()
