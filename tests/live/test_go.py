@@ -1,11 +1,21 @@
 """Go programs, read through their runtime's heap profile, and cgo through the native tracer."""
 
+import re
+import subprocess
+from contextlib import suppress
+from urllib.request import urlopen
+
 import pytest
 
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.evidence.runtimes.go.binary import GoBinary, find_module_data
+from memwatchdog.evidence.runtimes.go.buckets import HeapProfile
 from memwatchdog.model.blame import Method
+from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import needs
 from tests.support.runtimes import go_shop, marked
-from tests.support.tools import memwatchdog_json
+from tests.support.tools import free_port, memwatchdog_json, need, wait_for
 
 STRIPPED = "-ldflags=-s -w"
 
@@ -54,3 +64,28 @@ def test_a_leak_in_cgo_reaches_the_native_tracer(start):
     found = memwatchdog_json("blame", start(go_shop(cgo=True), "cgo").pid)
     assert (found["culprits"][0]["library"], found["objects"]) == ("shop", [])
     assert found["source"]["line"] == marked("goshop/native.go", "leaks")
+
+
+def test_prometheus_is_read_as_its_own_pprof_route_reports_it(tmp_path):
+    (settings := tmp_path / "empty.yml").touch()
+    address = f"127.0.0.1:{free_port()}"
+    options = (f"--config.file={settings}", f"--web.listen-address={address}")
+
+    def get(path):
+        with suppress(OSError), urlopen(f"http://{address}{path}") as response:
+            return response.read().decode()
+
+    def samples():
+        counts = re.match(r"heap profile: (\d+): \d+ \[(\d+):", get("/debug/pprof/heap?debug=1"))
+        return int(counts[2])
+
+    with subprocess.Popen([need("prometheus"), *options], cwd=tmp_path) as server:
+        try:
+            wait_for(lambda: get("/metrics") and get("/debug/pprof/heap?gc=1&debug=1"))
+            modules = Modules(ProcFS(), Memory(server.pid))
+            program = next(one for one in modules if one.name == modules.program_name)
+            profile = HeapProfile(modules.memory, GoBinary(program, find_module_data(program)))
+            before, ours, after = samples(), profile.read().published.sum(), samples()
+        finally:
+            server.kill()
+    assert 0 < before <= ours <= after

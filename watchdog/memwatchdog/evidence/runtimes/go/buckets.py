@@ -77,6 +77,7 @@ class HeapProfile:
                 fits = fits[:_MAX_CANDIDATES]
                 heads = words(self._memory.gather(word[fits].tolist(), 56)).reshape(-1, 7)
                 likely = (heads[:, 2] == _MEMORY_PROFILE) & (heads[:, 5] - 1 < _MAX_DEPTH)
+                likely &= heads[:, 3] > 2**48  # A hash, and so neither a count nor a pointer.
                 for index in fits[likely][:100].tolist():
                     if self._bucket_at(int(word[index]), verify=True):
                         return at + 8 * int(index)
@@ -99,7 +100,7 @@ class HeapProfile:
         if kind != _MEMORY_PROFILE or depth > _MAX_DEPTH or not 0 < size < 2**48:
             return None
         stack = tuple(words(data[_HEADER.size :])[:depth].tolist())
-        if verify and not any(at in self._binary.data.text for at in stack):
+        if verify and not all(at in self._binary.data.text for at in stack):
             return None
         return Bucket(size, stack, address + _HEADER.size + 8 * depth), following
 
