@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.blame import CASES, POOLS, grade, read_meter, start_case
+from tests.support.blame import CASES, GPU, PER_CALL, POOLS, grade, read_meter, start_case
 from tests.support.tools import memwatchdog
 
 WARM_UP_S, BASELINE_S = 2.5, 1.5
@@ -72,12 +72,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to blame.")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=USUAL, metavar="CASE")
     parser.add_argument("--all", action="store_true", help="every case but the thread pools")
+    parser.add_argument("--gpu", action="store_true", help="the GPU cases, and their healthy twins")
+    parser.add_argument("--calls", action="store_true", help="the cases for bytes per call")
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--jobs", type=int, default=3, help="runs side by side")
     parser.add_argument("--save", type=Path, help="a folder for the answers that were not right")
     arguments, options = parser.parse_known_args()
     if arguments.all:
         arguments.cases = [name for name in CASES if name not in POOLS]
+    if arguments.gpu:
+        arguments.cases = [*GPU, *(f"{name}-mended" for name in GPU)]
+    if arguments.calls:
+        arguments.cases = list(PER_CALL)
     met = True
     for name in arguments.cases:
         with start_case(name):  # Compile before the threads start.

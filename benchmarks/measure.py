@@ -1,8 +1,10 @@
 """What the benchmarks share: clocks, a crowd of processes, and how a figure is shown."""
 
+import atexit
 import os
 import resource
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +14,15 @@ from tests.support.daemon import leaker
 from tests.support.specimens import Specimen
 
 
+def _fail():
+    sys.stdout.flush()
+    os._exit(1)
+
+
 def show(what, value, at_most, unit=""):
+    """Print a figure beside its target. After a miss, the benchmark ends with status 1."""
+    if value > at_most:
+        atexit.register(_fail)
     verdict = "" if value <= at_most else "  MISSED"
     print(f"  {what}: {value:.3g}{unit} (target: at most {at_most:g}{unit}){verdict}", flush=True)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from memwatchdog.evidence.trace import events
 from memwatchdog.evidence.trace.budget import CORE_SHARE, Budget, share_out
 from memwatchdog.evidence.trace.inference import answers
-from memwatchdog.evidence.trace.inference.growth import Growth, fit
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth, fit
 from memwatchdog.evidence.trace.inference.profile import MAX_BLOCKS, Profile
 from memwatchdog.evidence.trace.inference.suspects import rank_suspects
 from memwatchdog.model.blame import Finding, Hints
@@ -54,7 +54,7 @@ def test_bursts_only_suspect_and_it_takes_watchpoints_to_blame(case):
     unproved = [event for event in load(case) if not isinstance(event, events.Watched)]
     assert replay(unproved).finding is Finding.INCONCLUSIVE
     profile = Profile(unproved)
-    suspects = rank_suspects(profile, Growth(profile), "malloc in libc.so.6", 4)
+    suspects = rank_suspects(profile, MeasuredGrowth(profile), "malloc in libc.so.6", 4)
     assert next(iter(suspects)).call.library == "libvendor.so"
 
 

@@ -11,7 +11,14 @@ from memwatchdog.analysis.policy import Streaks
 from memwatchdog.model.sample import COLUMNS, Sample
 from memwatchdog.model.units import DAY, HOUR, MIB
 from memwatchdog.model.verdict import Verdict
-from memwatchdog.store.history import FILE_NAME, Entry, History, HistoryReader, Life, Unreadable
+from memwatchdog.store.history import (
+    FILE_NAME,
+    Entry,
+    History,
+    HistoryReader,
+    Life,
+    UnreadableHistory,
+)
 from memwatchdog.store.history.blocks import Batch, thin, unpack
 
 times = st.integers(0, 10**10).map(lambda milliseconds: milliseconds / 1000)
@@ -86,9 +93,9 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
         database.execute("PRAGMA user_version = 99")
     before = (tmp_path / FILE_NAME).read_bytes()
 
-    with pytest.raises(Unreadable, match="format 99"):
+    with pytest.raises(UnreadableHistory, match="format 99"):
         History(tmp_path / FILE_NAME)
-    with pytest.raises(Unreadable, match="Upgrade"), HistoryReader.open(tmp_path):
+    with pytest.raises(UnreadableHistory, match="Upgrade"), HistoryReader.open(tmp_path):
         pass
 
     assert (tmp_path / FILE_NAME).read_bytes() == before

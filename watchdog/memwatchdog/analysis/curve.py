@@ -19,7 +19,7 @@ _LEAST_STEP = 0.03
 """A jump between two segments is a step from this share of the growth on."""
 
 
-class Curve:
+class SegmentedCurve:
     """It needs two points or more."""
 
     __slots__ = ("fitted", "points", "segments")

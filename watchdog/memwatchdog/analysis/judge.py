@@ -13,7 +13,7 @@ from memwatchdog.analysis.rules.steady import SteadyRise, enough_growth
 from memwatchdog.analysis.search import Evaluation
 from memwatchdog.analysis.thresholds import Thresholds
 from memwatchdog.model.signals import Signal
-from memwatchdog.model.verdict import AlertKind, Explanation, RuleResult, Trend, Verdict
+from memwatchdog.model.verdict import AlertKind, RuleReport, RuleResult, Trend, Verdict
 
 
 class Judge:
@@ -76,7 +76,7 @@ class Judge:
         if self.ended and self.trend.verdict is Verdict.STABLE:
             self._describe_stable(None)
 
-    def explain(self) -> Explanation:
+    def explain(self) -> RuleReport:
         """Apply the rules to every window now, however recently they were applied."""
         floors, thresholds = self.floors, self.thresholds
         if not self.has_seen_enough:
@@ -86,11 +86,11 @@ class Judge:
                 wanted = at_least(
                     "enough_data", "buckets", self.rounds, Thresholds.MIN_POINTS, "count"
                 )
-            return Explanation(span, (wanted,))
+            return RuleReport(span, (wanted,))
         course = confirmation.Course(self.leak, floors, thresholds).evaluate() if self.leak else []
         if found := self._search(schedule.EVERY_WINDOW, self.leak.window if self.leak else 0.0):
-            return Explanation(found.rise.window, tuple(found.results), tuple(course))
-        return Explanation(thresholds.duration, (self._held_back_by(None),), tuple(course))
+            return RuleReport(found.rise.window, tuple(found.results), tuple(course))
+        return RuleReport(thresholds.duration, (self._held_back_by(None),), tuple(course))
 
     def _search(self, rounds: int, shortest: float = 0.0) -> Evaluation | None:
         floors = self.floors

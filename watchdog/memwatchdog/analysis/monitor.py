@@ -13,8 +13,8 @@ from memwatchdog.model.verdict import (
     AlertKind,
     Assessment,
     ChangePoint,
-    Explanation,
     Limit,
+    RuleReport,
     Trend,
     Verdict,
 )
@@ -113,7 +113,7 @@ class Monitor:
         self._stale = True
         return True
 
-    def explain(self, signal: Signal = Signal.MEMORY) -> Explanation | None:
+    def explain(self, signal: Signal = Signal.MEMORY) -> RuleReport | None:
         """Return what each rule measures now. This costs as much as hundreds of samples."""
         track = self._tracks.get(signal)
         return track.judge.explain() if track else None

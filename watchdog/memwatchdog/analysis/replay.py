@@ -13,8 +13,8 @@ from memwatchdog.model.verdict import (
     AlertKind,
     Assessment,
     ChangePoint,
-    Explanation,
     Limit,
+    RuleReport,
     Trend,
     Verdict,
 )
@@ -28,7 +28,7 @@ _EXPLAIN_EVERY_AGE = 1 / 50
 class Decision(NamedTuple):
     at: float
     signal: Signal
-    explanation: Explanation
+    explanation: RuleReport
 
 
 @dataclass(frozen=True, slots=True)

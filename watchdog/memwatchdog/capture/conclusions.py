@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from memwatchdog.evidence.trace.inference.culprits import Attribution
-from memwatchdog.evidence.trace.inference.growth import Growth, Slope
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth, Slope
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.model.blame import Blame, Culprit, Finding, Hints, Method
 from memwatchdog.model.census import FRAGMENTATION_REMEDY, CensusGrowth
@@ -34,7 +34,7 @@ _TRY_CENSUS = "Try a longer --duration, or compare two runs of `memwatchdog dump
 def conclude(
     pid: int,
     method: Method,
-    growth: Growth,
+    growth: MeasuredGrowth,
     attribution: Attribution,
     hints: Hints,
     grown: CensusGrowth | None = None,
@@ -79,7 +79,7 @@ def conclude(
     return _none(found, growth, hints)
 
 
-def _leak(found: Blame, growth: Growth, culprits: list[Culprit]) -> Blame:
+def _leak(found: Blame, growth: MeasuredGrowth, culprits: list[Culprit]) -> Blame:
     named = [c for c in culprits if c.share >= THRESHOLDS.min_share or c.unreachable] or culprits
     notes = list(found.notes)
     if named[0].unreachable and named[0].share < max(culprit.share for culprit in named):
@@ -103,7 +103,7 @@ def _leak(found: Blame, growth: Growth, culprits: list[Culprit]) -> Blame:
     )
 
 
-def _none(found: Blame, growth: Growth, hints: Hints) -> Blame:
+def _none(found: Blame, growth: MeasuredGrowth, hints: Hints) -> Blame:
     least = growth.smallest_visible_rate
     summary = (
         f"No growth in {format_duration(growth.resident.seconds)}; "
@@ -150,7 +150,7 @@ def _minor_note(culprit: Culprit) -> str:
     return f"A small part is known: {culprit.summary}{where}."
 
 
-def _clues(growth: Growth, grown: CensusGrowth | None) -> Iterator[str]:
+def _clues(growth: MeasuredGrowth, grown: CensusGrowth | None) -> Iterator[str]:
     classes = list(growth.growing_classes().items())[:_MAX_CLUES]
     if sizes := [f"{size:,} B ({format_rate(s.bytes_per_second)})" for size, s in classes]:
         yield f"Chunk sizes that grow: {', '.join(sizes)}."
@@ -165,7 +165,7 @@ def _clues(growth: Growth, grown: CensusGrowth | None) -> Iterator[str]:
             yield "The growth is outside the heap: another allocator, a managed heap, or mappings."
 
 
-def census_culprits(growth: Growth, grown: CensusGrowth | None) -> list[Culprit]:
+def census_culprits(growth: MeasuredGrowth, grown: CensusGrowth | None) -> list[Culprit]:
     """Name only a library that most of the new blocks point into."""
     total = growth.in_use
     if not grown or not total.is_clear:

@@ -20,7 +20,7 @@ from memwatchdog.evidence.trace import available_method
 from memwatchdog.evidence.trace.budget import Budget
 from memwatchdog.evidence.trace.counting import CallCounter
 from memwatchdog.evidence.trace.inference.calls import KeepingSite
-from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import ProbeSet
@@ -104,7 +104,7 @@ def trace_gpu(inquiry: Inquiry, hook: FrameHook | None) -> GpuFindings | None:
         queues = [one for each in found.values() for one in each.queues]
         groups = _by_library({recorder: each.keepers for recorder, each in found.items()})
         notes = (*_caching_notes(inquiry), *map(_queue_note, queues[:1]))
-        host_rate = Growth(host).resident.rate
+        host_rate = MeasuredGrowth(host).resident.rate
         if not groups:
             return GpuFindings(None, (_nothing_kept(tracer, seconds), *notes), host_rate)
         leak = _leak(pid, access.method, groups, recorders)
@@ -131,7 +131,7 @@ def _follow(inquiry: Inquiry, tracer: DriverTracer, host: Profile) -> float:
     longest_s = _TIME_SHARE * inquiry.duration_s
     for _ in tracer.run(started + longest_s):
         meter.read_counters()
-        growth, seconds = Growth(host), time.monotonic() - started
+        growth, seconds = MeasuredGrowth(host), time.monotonic() - started
         host_grows = bool(hints.bytes_per_second) or growth.has_grown(growth.resident)
         if tracer.in_use:
             is_balanced = all(is_settled(recorder.ledger) for recorder in tracer.in_use)

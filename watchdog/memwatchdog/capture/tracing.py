@@ -17,12 +17,12 @@ from memwatchdog.evidence.trace.budget import Budget
 from memwatchdog.evidence.trace.events import Event
 from memwatchdog.evidence.trace.inference import answers
 from memwatchdog.evidence.trace.inference.culprits import Attribution, keeping_sites
-from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import ProbeSet
-from memwatchdog.evidence.trace.recorder import FrameHook, Recorder
+from memwatchdog.evidence.trace.recorder import FrameHook, HitRecorder
 from memwatchdog.evidence.trace.session import Session
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.evidence.trace.tracer import TooBusy, Tracer
@@ -75,7 +75,7 @@ class _Run(Pacer):
         if not (apis := find_apis(code, self.meter.heap.module if self.meter.heap else None)):
             return self.by_census(conclusions.NO_ALLOCATOR)
         self.require_same_program()
-        threads, recorder = Threads(self.procfs, self.key.pid), Recorder(code, self.emit, hook)
+        threads, recorder = Threads(self.procfs, self.key.pid), HitRecorder(code, self.emit, hook)
         with closing(ProbeSet(self.procfs, self.key.pid, machine, access, budget)) as probes:
             parts = (probes, budget, threads, recorder, self.meter, apis, self.profile)
             session = Session(*parts, self.emit, self.check)
@@ -167,7 +167,7 @@ class _Run(Pacer):
             self.check()
             time.sleep(_COUNTING_TURN_S)
         last = self.meter.census(patience_s) if first else None
-        grown, growth = last.since(first) if first and last else None, Growth(self.profile)
+        grown, growth = last.since(first) if first and last else None, MeasuredGrowth(self.profile)
         attribution = Attribution(conclusions.census_culprits(growth, grown), [])
         found = conclusions.conclude(
             self.key.pid, Method.CENSUS, growth, attribution, self.hints, grown

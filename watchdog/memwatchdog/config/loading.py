@@ -17,7 +17,14 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from memwatchdog.config.schema import Capture, Detect, History, Notify, Settings, TargetTable
+from memwatchdog.config.schema import (
+    CaptureTable,
+    DetectTable,
+    HistoryTable,
+    NotifyTable,
+    Settings,
+    TargetTable,
+)
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.lines import too_large
 from memwatchdog.model.units import MIB
@@ -30,10 +37,10 @@ else:
 MAX_FILE_BYTES = MIB
 _TABLES: dict[str, type[BaseModel]] = {
     "": Settings,
-    "detect": Detect,
-    "capture": Capture,
-    "history": History,
-    "notify": Notify,
+    "detect": DetectTable,
+    "capture": CaptureTable,
+    "history": HistoryTable,
+    "notify": NotifyTable,
     "targets": TargetTable,
 }
 

@@ -50,12 +50,12 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Detect(_Table):
+class DetectTable(_Table):
     min_duration: Annotated[float, seconds(1, 14 * DAY)] = _DETECT.min_duration_s
     min_growth: Annotated[int, size(0)] = _DETECT.min_growth_bytes
 
 
-class Capture(_Table):
+class CaptureTable(_Table):
     cooldown: Annotated[float, seconds(0)] = _CAPTURE.cooldown_s
     max_disk: Annotated[int, size(KIB)] = _CAPTURE.max_disk_bytes
     max_pause: Annotated[float, seconds(0.001, HOUR)] = _CAPTURE.max_pause_s
@@ -64,13 +64,13 @@ class Capture(_Table):
     compress: bool = _CAPTURE.compress
 
 
-class History(_Table):
+class HistoryTable(_Table):
     max_disk: Annotated[int, size(4 * MIB)] = 256 * MIB
     full_resolution: Annotated[float, seconds(1)] = 2 * DAY
     flush_interval: Annotated[float, seconds(0.1, HOUR)] | None = None
 
 
-class Notify(_Table):
+class NotifyTable(_Table):
     webhook: SecretUrl | None = None
     webhook_headers: dict[str, SecretStr] = {}
     on_alert: tuple[str, ...] = ()
@@ -155,10 +155,10 @@ class Settings(BaseSettings):
     fallback_limit: Annotated[int, size(1)] | None = None
     container_logs_dir: FullPath | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
-    detect: Detect = Field(default_factory=Detect)
-    capture: Capture = Field(default_factory=Capture)
-    history: History = Field(default_factory=History)
-    notify: Notify = Field(default_factory=Notify)
+    detect: DetectTable = Field(default_factory=DetectTable)
+    capture: CaptureTable = Field(default_factory=CaptureTable)
+    history: HistoryTable = Field(default_factory=HistoryTable)
+    notify: NotifyTable = Field(default_factory=NotifyTable)
     targets: tuple[TargetTable, ...] = ()
 
     @field_validator("targets")

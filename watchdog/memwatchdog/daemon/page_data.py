@@ -9,7 +9,7 @@ from memwatchdog.daemon.page_routes import PageSources
 from memwatchdog.export.page import files, host, service
 from memwatchdog.export.page.addresses import BadAddress, HostAddress, ServiceAddress
 from memwatchdog.export.page.host import Floor, Setting
-from memwatchdog.export.server import Request, Response, refusal
+from memwatchdog.export.server import HttpRequest, Response, refusal
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.status import ServiceStatus
 from memwatchdog.watcher.process import WatchedProcess
@@ -20,7 +20,7 @@ _SPARKLINE_DURATIONS = 4
 
 
 def prepare(
-    request: Request, sources: PageSources, give_way: Callable[[], None]
+    request: HttpRequest, sources: PageSources, give_way: Callable[[], None]
 ) -> Callable[[], Response]:
     settings = sources.settings
     setting = Setting(

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from memwatchdog.config import Settings
 from memwatchdog.daemon.log import failed
 from memwatchdog.daemon.recorder import Recorder
-from memwatchdog.export.server import Request, Response, Route, refusal
+from memwatchdog.export.server import HttpRequest, Response, Route, refusal
 from memwatchdog.model.status import DaemonStatus
 from memwatchdog.watcher.service import WatchedService
 from memwatchdog.watcher.workers import Inbox, Workers
@@ -51,7 +51,7 @@ class PageRoutes:
     def routes(self) -> dict[str, Route]:
         return dict.fromkeys(_PATHS, self._answer)
 
-    def _answer(self, request: Request) -> "Response | Future[Response]":
+    def _answer(self, request: HttpRequest) -> "Response | Future[Response]":
         if self._is_local and request.host is not None and not _names_loopback(request.host):
             # A web site can point its own name at 127.0.0.1, and then read what it finds there.
             return refusal(HTTPStatus.FORBIDDEN, "Open this page as localhost or 127.0.0.1.")
@@ -70,7 +70,7 @@ class PageRoutes:
                 return self._answers.pop(key)[1]
         return self._answers[key][1]
 
-    def _prepare(self, request: Request, answer: "Future[Response]") -> None:
+    def _prepare(self, request: HttpRequest, answer: "Future[Response]") -> None:
         def finish(work: Callable[[], Response]) -> None:
             try:
                 answer.set_result(work())

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from memwatchdog.export.documents import status_json
 from memwatchdog.export.metrics import CONTENT_TYPE, Metrics
-from memwatchdog.export.server import Request, Response, Route
+from memwatchdog.export.server import HttpRequest, Response, Route
 from memwatchdog.model.status import DaemonStatus
 from memwatchdog.model.units import format_duration
 from memwatchdog.watcher.loop import Watcher
@@ -15,7 +15,7 @@ from memwatchdog.watcher.loop import Watcher
 def routes(
     watcher: Watcher, metrics: Metrics, status: Callable[[], DaemonStatus]
 ) -> dict[str, Route]:
-    def health(_: Request) -> Response:
+    def health(_: HttpRequest) -> Response:
         if not watcher.stalled:
             return Response([b"ok\n"])
         age = format_duration(time.monotonic() - watcher.last_pass_at)

@@ -14,7 +14,7 @@ Rows = Iterable[tuple[str, float | None]]
 """The value of the family's own label, and the series' value. With None there is no series."""
 
 
-class Family(NamedTuple):
+class MetricFamily(NamedTuple):
     name: str
     label: str
     help: str
@@ -25,7 +25,7 @@ class Group(NamedTuple):
     """Families that change together: while `source` is equal, their text can be reused."""
 
     source: Callable[[ProcessStatus], object]
-    families: tuple[Family, ...]
+    families: tuple[MetricFamily, ...]
 
 
 def _resident(status: ProcessStatus) -> Rows:
@@ -78,11 +78,11 @@ def _blamed(status: ProcessStatus) -> Rows:
     return {one.library: one.bytes_per_second for one in blamed}.items()
 
 
-def _single(name: str, text: str, read: Callable[[ProcessStatus], float | None]) -> Family:
-    return Family(name, "", text, lambda status: (("", read(status)),))
+def _single(name: str, text: str, read: Callable[[ProcessStatus], float | None]) -> MetricFamily:
+    return MetricFamily(name, "", text, lambda status: (("", read(status)),))
 
 
-def _of_signal(signal: Signal) -> Family:
+def _of_signal(signal: Signal) -> MetricFamily:
     return _single(signal.column, signal.metric_help, lambda status: status.values.get(signal))
 
 
@@ -90,7 +90,7 @@ _counters = attrgetter(
     *(f"sample.{kind}_bytes" for kind in ("anon", "file", "shmem", "swap", "virtual", "retained"))
 )
 _COUNTERS = (
-    Family("resident_bytes", "kind", "Resident memory.", _resident),
+    MetricFamily("resident_bytes", "kind", "Resident memory.", _resident),
     _single("swap_bytes", "Anonymous memory in swap.", lambda s: s.sample.swap_bytes),
     _single("virtual_bytes", "Size of the address space.", lambda s: s.sample.virtual_bytes),
     _single(Signal.MEMORY.column, Signal.MEMORY.metric_help, lambda s: s.sample.judged_bytes),
@@ -109,9 +109,11 @@ _LAYOUT = (
         "Proportional set size.",
         lambda s: s.layout.pss_bytes if s.layout else None,
     ),
-    Family("region_bytes", "region", "Resident memory by region.", _regions),
-    Family("library_bytes", "library", "Resident memory of the largest libraries.", _libraries),
-    Family(
+    MetricFamily("region_bytes", "region", "Resident memory by region.", _regions),
+    MetricFamily(
+        "library_bytes", "library", "Resident memory of the largest libraries.", _libraries
+    ),
+    MetricFamily(
         "region_growth_bytes_per_second",
         "region",
         "Growth by region since the onset or, with none, since watching began.",
@@ -119,14 +121,20 @@ _LAYOUT = (
     ),
 )
 _VERDICT = (
-    Family("growth_bytes_per_second", "", "Growth of the floor of memory use.", _memory_slope),
-    Family("signal_growth_per_second", "signal", "Growth of other rising signals.", _other_slopes),
-    Family("leaking", "signal", "1 while the signal leaks.", _leaking),
-    Family("time_to_limit_seconds", "signal", "Time until peaks meet a limit.", _time_to_limit),
+    MetricFamily(
+        "growth_bytes_per_second", "", "Growth of the floor of memory use.", _memory_slope
+    ),
+    MetricFamily(
+        "signal_growth_per_second", "signal", "Growth of other rising signals.", _other_slopes
+    ),
+    MetricFamily("leaking", "signal", "1 while the signal leaks.", _leaking),
+    MetricFamily(
+        "time_to_limit_seconds", "signal", "Time until peaks meet a limit.", _time_to_limit
+    ),
     _single(
         "near_limit", "1 while a limit is about to be met.", lambda s: int(s.assessment.near_limit)
     ),
-    Family("blamed_bytes_per_second", "library", "Growth traced to a library.", _blamed),
+    MetricFamily("blamed_bytes_per_second", "library", "Growth traced to a library.", _blamed),
 )
 
 GROUPS = (

@@ -9,7 +9,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from memwatchdog.export import service_families
-from memwatchdog.export.families import FAMILIES, GROUPS, Family
+from memwatchdog.export.families import FAMILIES, GROUPS, MetricFamily
 from memwatchdog.model.rules import Target
 from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
 
@@ -137,7 +137,7 @@ class _Lines:
                 self.by_family[first : first + len(texts)] = texts
             first += len(families)
 
-    def _write(self, family: Family, status: ProcessStatus) -> bytes:
+    def _write(self, family: MetricFamily, status: ProcessStatus) -> bytes:
         text = ""
         for own, value in family.rows(status):
             if value is not None:

@@ -21,7 +21,7 @@ _DEADLINE_S = 20.0
 _PIECE_BYTES = 64 * 1024
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     path: str
     query: str
     host: str | None
@@ -34,7 +34,7 @@ class Response(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
 
 
-Route = Callable[[Request], "Response | Future[Response]"]
+Route = Callable[[HttpRequest], "Response | Future[Response]"]
 """It runs on the server's thread, so one that has work to do hands back a future."""
 
 
@@ -172,7 +172,7 @@ class Server:
             )
         try:
             answer = self._routes[path](
-                Request(path, query, (host and host.decode("latin-1")) or None)
+                HttpRequest(path, query, (host and host.decode("latin-1")) or None)
             )
             if isinstance(answer, Future):  # Other clients may be waiting for it too.
                 answer = await asyncio.shield(asyncio.wrap_future(answer))

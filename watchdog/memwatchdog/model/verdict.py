@@ -46,7 +46,7 @@ class RuleResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class RuleReport:
     """The rules' results for the window that is a leak, or else comes closest to being one."""
 
     window_s: float

@@ -18,7 +18,7 @@ _MAX_DATA_BYTES = 64 * KIB
 _SIZE_MASK = ~0xF
 
 
-class Unreadable(Exception):
+class UnknownHeap(Exception):
     """The heap changed under the reader, is damaged, or has too many free chunks."""
 
 
@@ -56,11 +56,11 @@ def read_totals(memory: int, main: MainArena) -> MallocTotals:
             head, chunk = top_field + offset - 16, words[offset // 8]
             while chunk != head:
                 if (chunks := chunks + 1) > MAX_CHUNKS:
-                    raise Unreadable
+                    raise UnknownHeap
                 size, chunk = _words(memory, chunk + 8, 2)
                 free_bytes += size & _SIZE_MASK
     if free_bytes > system_bytes:
-        raise Unreadable
+        raise UnknownHeap
     return MallocTotals(system_bytes - free_bytes, free_bytes)
 
 
@@ -73,7 +73,7 @@ def _candidates(start: int, words: tuple[int, ...]) -> Iterator[int]:
 def _is_ring(memory: int, main: MainArena) -> bool:
     try:
         return bool(_top_fields(memory, main))
-    except Unreadable:
+    except UnknownHeap:
         return False
 
 
@@ -84,11 +84,11 @@ def _top_fields(memory: int, main: MainArena) -> list[int]:
         if following == main.top_field:
             return found
         found.append(following)
-    raise Unreadable
+    raise UnknownHeap
 
 
 def _words(memory: int, address: int, count: int) -> tuple[int, ...]:
     try:
         return struct.unpack(f"<{count}Q", os.pread(memory, 8 * count, address))
     except (OSError, OverflowError, struct.error):
-        raise Unreadable from None
+        raise UnknownHeap from None

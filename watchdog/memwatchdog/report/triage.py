@@ -8,29 +8,31 @@ from memwatchdog.model.units import format_size
 from memwatchdog.report.terminal import table
 from memwatchdog.triage.owners import bare_name
 from memwatchdog.triage.records import Amount, LogFrame
-from memwatchdog.triage.tally import BlockState, LeakSite, LeakTotals, Library
+from memwatchdog.triage.tally import LeakSite, LeakTotals, Library, Reachability
 
 _MAX_LIBRARIES = 20
 _MAX_ENTRY_POINTS = 2
 _FRAMES_AT_EACH_END = 3
 _WORDS = {
-    BlockState.LOST: "lost",
-    BlockState.POSSIBLE: "possibly lost",
-    BlockState.REACHABLE: "still reachable",
-    BlockState.SUPPRESSED: "suppressed",
+    Reachability.LOST: "lost",
+    Reachability.POSSIBLE: "possibly lost",
+    Reachability.REACHABLE: "still reachable",
+    Reachability.SUPPRESSED: "suppressed",
 }
 _TREND_STYLES = {"grows": "bold red", "new": "yellow", "bounded": "green"}
 
 
 def show_triage(screen: Console, tally: LeakTotals, max_stacks: int) -> None:
     _show_totals(screen, tally)
-    if lost := tally.libraries(BlockState.LOST):
-        _show_libraries(screen, lost, tally.baseline is not None, BlockState.LOST)
-    if kept := tally.libraries(BlockState.POSSIBLE, BlockState.REACHABLE):
+    if lost := tally.libraries(Reachability.LOST):
+        _show_libraries(screen, lost, tally.baseline is not None, Reachability.LOST)
+    if kept := tally.libraries(Reachability.POSSIBLE, Reachability.REACHABLE):
         _show_libraries(
-            screen, kept, tally.baseline is not None, BlockState.POSSIBLE, BlockState.REACHABLE
+            screen, kept, tally.baseline is not None, Reachability.POSSIBLE, Reachability.REACHABLE
         )
-    sites = [site for site in tally.sites if site.state is BlockState.LOST or site.growth_bytes > 0]
+    sites = [
+        site for site in tally.sites if site.state is Reachability.LOST or site.growth_bytes > 0
+    ]
     for site in sites[:max_stacks]:
         _show_site(screen, site)
     if 0 < max_stacks < len(sites):
@@ -38,7 +40,7 @@ def show_triage(screen: Console, tally: LeakTotals, max_stacks: int) -> None:
 
 
 def _show_totals(screen: Console, tally: LeakTotals) -> None:
-    lost = tally.totals[BlockState.LOST]
+    lost = tally.totals[Reachability.LOST]
     source = " and ".join(tool.label for tool in tally.tools)
     if tally.reports > 1:
         source += f", {tally.reports:,} reports"
@@ -46,20 +48,20 @@ def _show_totals(screen: Console, tally: LeakTotals) -> None:
     style = "bold red" if tally.found_a_leak else "green"
     screen.print(Text.assemble((verdict, style), f" ({source})."))
     if tally.baseline:
-        before = format_size(tally.baseline.totals[BlockState.LOST].bytes)
+        before = format_size(tally.baseline.totals[Reachability.LOST].bytes)
         change = f"{format_size(tally.growth_bytes)} is growth" if tally.growth_bytes else ""
         screen.print(f"The baseline lost {before}; {change or 'no lost stack grew'}.")
     others = [
         f"{_WORDS[state]}: {_amount(amount)}"
         for state, amount in tally.totals.items()
-        if state is not BlockState.LOST and any(amount)
+        if state is not Reachability.LOST and any(amount)
     ]
     if others:
         screen.print(f"Not counted as lost: {'; '.join(others)}.")
 
 
 def _show_libraries(
-    screen: Console, libraries: list[Library], compared: bool, *states: BlockState
+    screen: Console, libraries: list[Library], compared: bool, *states: Reachability
 ) -> None:
     headers = [f">{_WORDS[state].capitalize()}" for state in states]
     rows = table(

@@ -5,7 +5,7 @@ from typing import Any
 from memwatchdog.model.text import printable
 from memwatchdog.triage.owners import UNKNOWN
 from memwatchdog.triage.records import LogFrame, Tool
-from memwatchdog.triage.tally import BlockState, LeakSite, LeakTotals, Library
+from memwatchdog.triage.tally import LeakSite, LeakTotals, Library, Reachability
 
 
 def remarks(tally: LeakTotals) -> list[str]:
@@ -33,7 +33,7 @@ def remarks(tally: LeakTotals) -> list[str]:
             "size may stand beside the wrong stack. LSAN_OPTIONS=log_path=FILE keeps them apart."
         )
     unplaced = {
-        s.tool for s in tally.sites if s.owner.library == UNKNOWN and s.state is BlockState.LOST
+        s.tool for s in tally.sites if s.owner.library == UNKNOWN and s.state is Reachability.LOST
     }
     if Tool.CUDA in unplaced:
         notes.append(f"{UNKNOWN} has no stack, as when a kernel allocated it on the device heap.")
@@ -50,7 +50,7 @@ def remarks(tally: LeakTotals) -> list[str]:
 
 
 def to_json(tally: LeakTotals, max_stacks: int) -> dict[str, Any]:
-    lost, totals = tally.totals[BlockState.LOST], tally.totals
+    lost, totals = tally.totals[Reachability.LOST], tally.totals
     document = {
         "tools": [tool.value for tool in tally.tools],
         "reports": tally.reports,
@@ -58,23 +58,23 @@ def to_json(tally: LeakTotals, max_stacks: int) -> dict[str, Any]:
         "leaked_blocks": lost.blocks,
         "gpu_bytes": tally.gpu_bytes,
         "unrecorded_bytes": tally.unrecorded_bytes,
-        "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(BlockState.LOST)),
+        "one_time_bytes": sum(one.one_time_bytes for one in tally.libraries(Reachability.LOST)),
     }
-    for state in (BlockState.POSSIBLE, BlockState.REACHABLE, BlockState.SUPPRESSED):
+    for state in (Reachability.POSSIBLE, Reachability.REACHABLE, Reachability.SUPPRESSED):
         document[f"{state.value}_bytes"], document[f"{state.value}_blocks"] = totals[state]
     if tally.baseline:
-        document["baseline_leaked_bytes"] = tally.baseline.totals[BlockState.LOST].bytes
+        document["baseline_leaked_bytes"] = tally.baseline.totals[Reachability.LOST].bytes
         document["growth_bytes"] = tally.growth_bytes
     for key, states in (
-        ("libraries", {"leaked": BlockState.LOST}),
-        ("not_lost", {"possibly_lost": BlockState.POSSIBLE, "reachable": BlockState.REACHABLE}),
+        ("libraries", {"leaked": Reachability.LOST}),
+        ("not_lost", {"possibly_lost": Reachability.POSSIBLE, "reachable": Reachability.REACHABLE}),
     ):
         libraries = tally.libraries(*states.values())
         document[key] = [_library(one, states, max_stacks) for one in libraries]
     return document
 
 
-def _library(library: Library, states: dict[str, BlockState], max_stacks: int) -> dict[str, Any]:
+def _library(library: Library, states: dict[str, Reachability], max_stacks: int) -> dict[str, Any]:
     document: dict[str, Any] = {"library": printable(library.name)}
     for name, state in states.items():
         document[f"{name}_bytes"], document[f"{name}_blocks"] = library.amount(state)

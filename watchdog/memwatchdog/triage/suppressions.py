@@ -8,15 +8,15 @@ from typing import NamedTuple
 from memwatchdog.model.text import printable
 from memwatchdog.triage.owners import bare_name
 from memwatchdog.triage.records import LogFrame, Tool, total
-from memwatchdog.triage.tally import BlockState, LeakSite
+from memwatchdog.triage.tally import LeakSite, Reachability
 
 Rule = tuple[str, ...]
 """Patterns that must each match a frame of the stack, innermost first."""
 
 _VALGRIND_KINDS = {
-    BlockState.LOST: "definite,indirect,possible",  # A stale pointer can change which, run by run.
-    BlockState.POSSIBLE: "possible",
-    BlockState.REACHABLE: "reachable",
+    Reachability.LOST: "definite,indirect,possible",  # A stale pointer can change which.
+    Reachability.POSSIBLE: "possible",
+    Reachability.REACHABLE: "reachable",
 }
 _NOT_SPELT = ("std", "operator", "lambda")
 
@@ -33,18 +33,18 @@ def suppressions(
 ) -> Suppressions:
     """No rule is written that would also hide a lost stack that was not chosen."""
     spared: dict[str, set[int]] = defaultdict(set)
-    groups: dict[tuple[Rule, BlockState], list[LeakSite]] = defaultdict(list)
+    groups: dict[tuple[Rule, Reachability], list[LeakSite]] = defaultdict(list)
     for index, site in enumerate(sites):
         if chosen(site):
-            if tool is Tool.VALGRIND or site.state is BlockState.LOST:
+            if tool is Tool.VALGRIND or site.state is Reachability.LOST:
                 groups[_rule(site, tool), site.state].append(site)
-        elif site.state is BlockState.LOST:
+        elif site.state is Reachability.LOST:
             for pattern in _patterns(site.frames, site, tool):
                 spared[pattern].add(index)
     use = "LSAN_OPTIONS=suppressions" if tool is Tool.LSAN else "valgrind --suppressions"
     parts, left_out = [f"# Written by memwatchdog triage. Use: {use}=FILE\n"], 0
     for (rule, state), group in groups.items():
-        if not rule or (state is BlockState.LOST and _hides_any(rule, spared)):
+        if not rule or (state is Reachability.LOST and _hides_any(rule, spared)):
             left_out += len(group)
         else:
             parts.append(_format(rule, group, tool, len(parts)))

@@ -12,7 +12,7 @@ from memwatchdog.triage.owners import Owner, owner_of
 from memwatchdog.triage.records import Amount, Kind, LogFrame, Record, Report, Tool, total
 
 
-class BlockState(str, Enum):
+class Reachability(str, Enum):
     LOST = "lost"
     POSSIBLE = "possibly_lost"
     REACHABLE = "reachable"
@@ -20,11 +20,11 @@ class BlockState(str, Enum):
 
 
 _STATES = {
-    Kind.DIRECT: BlockState.LOST,
-    Kind.INDIRECT: BlockState.LOST,
-    Kind.POSSIBLE: BlockState.POSSIBLE,
-    Kind.REACHABLE: BlockState.REACHABLE,
-    Kind.SUPPRESSED: BlockState.SUPPRESSED,
+    Kind.DIRECT: Reachability.LOST,
+    Kind.INDIRECT: Reachability.LOST,
+    Kind.POSSIBLE: Reachability.POSSIBLE,
+    Kind.REACHABLE: Reachability.REACHABLE,
+    Kind.SUPPRESSED: Reachability.SUPPRESSED,
 }
 _PAGE_MASK = 0xFFF
 
@@ -33,7 +33,7 @@ _PAGE_MASK = 0xFFF
 class LeakSite:
     """One call stack, and all that it left in one state."""
 
-    state: BlockState
+    state: Reachability
     tool: Tool
     frames: tuple[LogFrame, ...]
     owner: Owner
@@ -63,7 +63,7 @@ class Library(NamedTuple):
     sites: list[LeakSite]
     """Worst first."""
 
-    def amount(self, state: BlockState) -> Amount:
+    def amount(self, state: Reachability) -> Amount:
         return total(site.amount for site in self.sites if site.state is state)
 
     @property
@@ -81,7 +81,7 @@ class Library(NamedTuple):
 
 class LeakTotals:
     def __init__(self, reports: Iterable[Report] = ()) -> None:
-        self.totals = dict.fromkeys(BlockState, Amount())
+        self.totals = dict.fromkeys(Reachability, Amount())
         self.unrecorded_bytes = 0
         """Lost according to a summary, with no record to say where."""
         self.reports = 0
@@ -96,7 +96,7 @@ class LeakTotals:
             self.add(report)
 
     def add(self, report: Report) -> None:
-        recorded = dict.fromkeys(BlockState, Amount())
+        recorded = dict.fromkeys(Reachability, Amount())
         for record, amount in _counted_once(report.records):
             state, frames = _STATES[record.kind], tuple(record.frames)
             key = (state, tuple(map(_identity, frames)))
@@ -105,11 +105,11 @@ class LeakTotals:
                 self._sites[key] = LeakSite(state, report.tool, frames, owner_of(callers))
             self._sites[key].amount = self._sites[key].amount.plus(amount)
             recorded[state] = recorded[state].plus(amount)
-        for state in BlockState:
+        for state in Reachability:
             stated = total(one for kind, one in report.summary.items() if _STATES[kind] is state)
             amount = max(stated, recorded[state])  # More is recorded where a summary was cut off.
             self.totals[state] = self.totals[state].plus(amount)
-            if state is BlockState.LOST:
+            if state is Reachability.LOST:
                 self.unrecorded_bytes += amount.bytes - recorded[state].bytes
                 self._cuda_bytes += amount.bytes * (report.tool is Tool.CUDA)
         self.reports += 1
@@ -148,7 +148,7 @@ class LeakTotals:
             site.amount.bytes for site in of_cuda if not site.is_gpu_memory
         )
 
-    def libraries(self, *states: BlockState) -> list[Library]:
+    def libraries(self, *states: Reachability) -> list[Library]:
         """Worst first: by growth where there is a baseline, then by size."""
         sites = defaultdict(list)
         for site in self.sites:
@@ -163,14 +163,16 @@ class LeakTotals:
     def growth_bytes(self) -> int:
         """How much more is lost than in the baseline. A stack that shrank offsets nothing."""
         assert self.baseline
-        overall = self.totals[BlockState.LOST].bytes - self.baseline.totals[BlockState.LOST].bytes
+        overall = (
+            self.totals[Reachability.LOST].bytes - self.baseline.totals[Reachability.LOST].bytes
+        )
         if self.unrecorded_bytes or self.baseline.unrecorded_bytes:
             return max(overall, 0)
-        return sum(library.growth_bytes for library in self.libraries(BlockState.LOST))
+        return sum(library.growth_bytes for library in self.libraries(Reachability.LOST))
 
     @property
     def found_a_leak(self) -> bool:
-        return bool(self.growth_bytes if self.baseline else any(self.totals[BlockState.LOST]))
+        return bool(self.growth_bytes if self.baseline else any(self.totals[Reachability.LOST]))
 
 
 def _counted_once(records: list[Record]) -> Iterator[tuple[Record, Amount]]:

@@ -29,7 +29,7 @@ _GOLDEN_RATIO = 0.618
 
 
 @dataclass(slots=True)
-class _Turn:
+class _PollTurn:
     due: float = 0.0
     polls: int = 0
     notes: dict[str, Any] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Poller:
         done: Callable[[WatchedProcess, Poll], None],
     ) -> None:
         self._procfs, self._workers, self._done = procfs, workers, done
-        self._turns: dict[WatchedProcess, _Turn] = {}
+        self._turns: dict[WatchedProcess, _PollTurn] = {}
         self._open(rules)
 
     @property
@@ -54,7 +54,7 @@ class Poller:
         return self._host.gpu.child_pid if self._host.gpu else None
 
     def add(self, process: WatchedProcess) -> None:
-        self._turns[process] = _Turn()
+        self._turns[process] = _PollTurn()
 
     def remove(self, process: WatchedProcess) -> None:
         del self._turns[process]
@@ -83,7 +83,7 @@ class Poller:
         budget = CpuBudget(min(_OPTIONAL_CPU_S / self._interval_s, _MAX_CPU_SHARE), _OPTIONAL_CPU_S)
         self._host = Host(self._procfs, min(rules.interval_s / 2, 1.0), gpu, budget)
 
-    def _poll(self, pid: int, status: ProcessStatus, turn: _Turn) -> Poll | None:
+    def _poll(self, pid: int, status: ProcessStatus, turn: _PollTurn) -> Poll | None:
         rising = frozenset(s for s, trend in status.assessment.trends.items() if trend.is_rising)
         thorough = bool(rising) or turn.polls < _EARLY_POLLS or not turn.polls % _THOROUGH_EVERY
         turn.polls += 1

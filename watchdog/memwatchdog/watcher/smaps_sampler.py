@@ -40,7 +40,7 @@ _Result = tuple[SmapsHistory, float] | str | None
 
 
 @dataclass(slots=True)
-class _Turn:
+class _SmapsTurn:
     due: float = 0.0
     activity: object = None
     """The process's, when its smaps was last read."""
@@ -60,12 +60,12 @@ class SmapsSampler:
         self.between_ticks = threading.Event()
         """Cleared during a tick. Parsing then waits, rather than fight it for the interpreter."""
         self.between_ticks.set()
-        self._turns: dict[WatchedProcess, _Turn] = {}
+        self._turns: dict[WatchedProcess, _SmapsTurn] = {}
         self._budget = CpuBudget(_cpu_share(rules), _BURST_S)
         self._typical_cpu_s = 0.001
 
     def add(self, process: WatchedProcess) -> None:
-        self._turns[process] = _Turn()
+        self._turns[process] = _SmapsTurn()
 
     def remove(self, process: WatchedProcess) -> None:
         del self._turns[process]

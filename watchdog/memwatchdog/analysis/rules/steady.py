@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 
 from memwatchdog.analysis import stats
-from memwatchdog.analysis.curve import Curve, may_be_line_between_steps, spread_about
+from memwatchdog.analysis.curve import SegmentedCurve, may_be_line_between_steps, spread_about
 from memwatchdog.analysis.floors import Floors
 from memwatchdog.analysis.points import Points
 from memwatchdog.analysis.rate import troughs
@@ -135,11 +135,11 @@ def not_levelling_off(rise: "SteadyRise") -> RuleResult:
         settled = rise.onset + (rise.floors.end - rise.onset) * Thresholds.WARM_UP_SHARE
         if settled < rise.start:
             corners = rise.floors.kept_since(settled).corners(rise.troughs.times[-1])
-            return _smooth_pace(Curve(corners.at_most(_CURVE_POINTS)))
+            return _smooth_pace(SegmentedCurve(corners.at_most(_CURVE_POINTS)))
     return result
 
 
-def _smooth_pace(curve: Curve) -> RuleResult:
+def _smooth_pace(curve: SegmentedCurve) -> RuleResult:
     gains = curve.fitted.gains(4)
     slows = all(after <= before * _SAME_GAIN for before, after in pairwise(gains))
     pace = ratio(gains[-1], gains[1]) if slows and curve.is_smooth else 1.0
@@ -202,8 +202,8 @@ class SteadyRise(Rise):
         return corners if len(corners.times) > 2 else self.troughs
 
     @cached_property
-    def _curve_with_steps(self) -> Curve:
-        return Curve(self.corners.at_most(_CURVE_POINTS))
+    def _curve_with_steps(self) -> SegmentedCurve:
+        return SegmentedCurve(self.corners.at_most(_CURVE_POINTS))
 
     @cached_property
     def line_between_steps(self) -> Points | None:
@@ -212,9 +212,9 @@ class SteadyRise(Rise):
         return self._curve_with_steps.line_between_steps()
 
     @cached_property
-    def curve(self) -> Curve:
+    def curve(self) -> SegmentedCurve:
         line = self.line_between_steps
-        return Curve(line) if line else self._curve_with_steps
+        return SegmentedCurve(line) if line else self._curve_with_steps
 
     @cached_property
     def pauses(self) -> tuple[float, float]:

@@ -29,7 +29,7 @@ class Counting(NamedTuple):
     handle_argument: int = 0
 
 
-class Family(NamedTuple):
+class DriverFamily(NamedTuple):
     """Functions whose blocks can be released by the same ones."""
 
     library: str
@@ -46,7 +46,7 @@ _FREE_ASYNC, _FREE_PER_THREAD = ("cuMemFreeAsync", *_FREE), ("cuMemFreeAsync_pts
 _RELEASE = ("clReleaseMemObject", "clRetainMemObject")
 
 FAMILIES = (
-    Family(
+    DriverFamily(
         "libcuda.",
         "gpu",
         True,
@@ -61,7 +61,7 @@ FAMILIES = (
         },
         dict.fromkeys((*_FREE, *_FREE_ASYNC, *_FREE_PER_THREAD), Counting()),
     ),
-    Family(
+    DriverFamily(
         "libcuda.",
         "host",
         True,
@@ -70,7 +70,7 @@ FAMILIES = (
         ),
         {"cuMemFreeHost": Counting()},
     ),
-    Family(
+    DriverFamily(
         "libOpenCL.",
         "gpu",
         False,
@@ -91,7 +91,7 @@ FAMILIES = (
 class DriverApi(Api):
     """One family, as a process has loaded it."""
 
-    family: Family = field(kw_only=True)
+    family: DriverFamily = field(kw_only=True)
 
     def owner_index(self, frames: Sequence[Frame]) -> int | None:
         """The blame goes to the first caller above the driver and its runtime."""

@@ -15,7 +15,7 @@ from memwatchdog.evidence.gpu.ledger import GpuSite, Ledger, ReleaseSite
 from memwatchdog.evidence.gpu.sizes import Call
 from memwatchdog.evidence.trace.apis import Probe, Role
 from memwatchdog.evidence.trace.events import CallSite, Event, SiteFound
-from memwatchdog.evidence.trace.recorder import FrameHook, Recorder
+from memwatchdog.evidence.trace.recorder import FrameHook, HitRecorder
 from memwatchdog.evidence.trace.samples import Hit
 
 _MAX_BLOCK_BYTES = 2**42
@@ -35,7 +35,7 @@ class _Unread(NamedTuple):
 class DriverRecorder:
     def __init__(self, code: Code, api: DriverApi, hook: FrameHook | None) -> None:
         self.api, self.ledger, self._code = api, Ledger(), code
-        self.stacks = Recorder(code, self._note_site, hook)
+        self.stacks = HitRecorder(code, self._note_site, hook)
         self.hits: Counter[Probe] = Counter()
         self.threads: set[int] = set()
         """Those that were seen to allocate."""

@@ -12,7 +12,7 @@ from memwatchdog.evidence.trace.aiming import Aim, Aimer, Phase
 from memwatchdog.evidence.trace.apis import Api, Probe
 from memwatchdog.evidence.trace.budget import share_out
 from memwatchdog.evidence.trace.catcher import Catch, Catcher
-from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.profile import Site
 from memwatchdog.evidence.trace.inference.suspects import rank_suspects
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
@@ -84,7 +84,9 @@ class Bursts:
     def _rank_suspects(self) -> None:
         """A watch makes way for a library that has become a far better suspect."""
         profile = self._session.profile
-        self.suspects = rank_suspects(profile, Growth(profile), self._api.name, self._min_age_s)
+        self.suspects = rank_suspects(
+            profile, MeasuredGrowth(profile), self._api.name, self._min_age_s
+        )
         libraries = {site.call.library for site in self.suspects}
         if max(self.suspects.values(), default=0) >= THRESHOLDS.likely_odds:
             for watch in list(self.watches.active):

@@ -30,7 +30,7 @@ and the blame goes to the first frame that it leaves.
 """
 
 
-class Recorder:
+class HitRecorder:
     def __init__(
         self, code: Code, emit: Callable[[Event], None], hook: FrameHook | None = None
     ) -> None:

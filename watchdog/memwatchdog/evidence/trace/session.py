@@ -19,7 +19,7 @@ from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.suspects import due_for_inspection
 from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
-from memwatchdog.evidence.trace.recorder import Recorder
+from memwatchdog.evidence.trace.recorder import HitRecorder
 from memwatchdog.evidence.trace.rotation import Rotation
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit
 from memwatchdog.evidence.trace.threads import Threads
@@ -52,7 +52,7 @@ class Session:
     probes: ProbeSet
     budget: Budget
     threads: Threads
-    recorder: Recorder
+    recorder: HitRecorder
     meter: Meter
     apis: list[Api]
     profile: Profile

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from memwatchdog.evidence.trace.apis import Api
 from memwatchdog.evidence.trace.bursts import Bursts
 from memwatchdog.evidence.trace.continuous import Continuous
-from memwatchdog.evidence.trace.inference.growth import Growth, Slope
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth, Slope
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.scouting import Scout
 from memwatchdog.evidence.trace.session import Session
@@ -47,7 +47,7 @@ class Tracer:
         while True:
             self.stage = "Finding the allocators in use"
             yield from self._find_apis_in_use()
-            api = self._best_api(Growth(self._session.profile))
+            api = self._best_api(MeasuredGrowth(self._session.profile))
             self.stage = f"Tracing {api.name}"
             stay_s = _STAY_AGES * self._min_age_s
             review_at = time.monotonic() + stay_s
@@ -77,7 +77,7 @@ class Tracer:
     def _find_apis_in_use(self) -> Iterator[None]:
         session = self._session
         end = time.monotonic() + min(_SCOUTING_S, (self._deadline - time.monotonic()) / 7)
-        while time.monotonic() < end or not Growth(session.profile).resident.seconds:
+        while time.monotonic() < end or not MeasuredGrowth(session.profile).resident.seconds:
             weights = session.rotation.scouting_weights(session.apis)
             # Removing a uprobe takes so long that they are kept for the tracing itself.
             slots = 0 if session.probes.uses_uprobes else session.probes.slots
@@ -90,7 +90,7 @@ class Tracer:
 
     def _should_leave(self, api: Api) -> bool:
         """Leave for a better API, or to look again for one where nothing survives in this."""
-        growth = Growth(self._session.profile)
+        growth = MeasuredGrowth(self._session.profile)
         if self._best_api(growth) is not api:
             return True
         unseen = [
@@ -109,7 +109,7 @@ class Tracer:
             for block in site.blocks.values()
         )
 
-    def _hint(self, api: Api, growth: Growth) -> Slope:
+    def _hint(self, api: Api, growth: MeasuredGrowth) -> Slope:
         """Return the measure that would show a leak through this API."""
         if api.is_mapping:
             known = growth.follows_heap or not self._session.meter.heap
@@ -120,7 +120,7 @@ class Tracer:
         beyond_heap = growth.resident.grown_bytes > 2 * growth.in_use.grown_bytes
         return growth.resident if beyond_heap else Slope()
 
-    def _best_api(self, growth: Growth) -> Api:
+    def _best_api(self, growth: MeasuredGrowth) -> Api:
         session = self._session
         hints = {api: self._hint(api, growth) for api in session.apis}
         rates = {api: max(h.rate, h.bytes_per_second * h.is_steady) for api, h in hints.items()}

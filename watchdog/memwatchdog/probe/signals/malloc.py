@@ -35,7 +35,7 @@ def _totals(look: Inspection) -> MallocTotals | None:
         return None
     arena = look.notes.setdefault("main arena", None)
     with (
-        suppress(OSError, CannotDo, malloc_totals.Unreadable),
+        suppress(OSError, CannotDo, malloc_totals.UnknownHeap),
         open(look.path("mem"), "rb", buffering=0) as memory,
     ):
         maps = look.host.procfs.maps

@@ -53,11 +53,11 @@ _MIGRATIONS = (_SCHEMA, _TO_FORMAT_2)
 """Each takes a database from the format of its index to the next. A new one goes through all."""
 
 
-class Unreadable(BadInput):
+class UnreadableHistory(BadInput):
     """The file is there, but is no history that this version can read."""
 
 
-class Corrupt(Unreadable):
+class Corrupt(UnreadableHistory):
     def __init__(self, path: Path, error: object) -> None:
         super().__init__(
             f"{path} is damaged ({error})", "The daemon sets it aside and starts a new one"
@@ -81,7 +81,7 @@ def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
         if not 0 <= version <= _LAST_CONCEIVABLE_FORMAT:
             raise Corrupt(path, f"it claims format {version}")
         if version > FORMAT:
-            raise Unreadable(
+            raise UnreadableHistory(
                 f"{path} has format {version}, and this version reads up to {FORMAT}",
                 "Upgrade memwatchdog, or choose another state folder",
             )

@@ -9,6 +9,7 @@ import numpy as np
 from memwatchdog.evidence.elf.module import Module, Modules
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.model.units import MIB
+from memwatchdog.probe.malloc_totals import ARENA_END, LAST_BIN, NEXT_ARENA, SYSTEM_BYTES
 
 _HEAP_SPANS = tuple(MIB << shift for shift in range(3, 13))
 """Each heap of a thread's arena is aligned to its largest size. That is 64 MiB, or with
@@ -17,8 +18,6 @@ glibc.malloc.hugetlb four huge pages."""
 _MAX_ARENAS = 4096
 _MAX_HEAPS = 16_384
 _MAX_DATA_BYTES = 16 * MIB
-# In `struct malloc_state`, counted from `top`. What precedes `top` differs between versions.
-_LAST_BIN, _NEXT, _SYSTEM_BYTES, _END = 2032, 2064, 2088, 2104
 _NONCONTIGUOUS = 2  # In the flags, which follow the lock at the arena's start.
 _MIN_PAGE_BYTES = 4096
 _DEFAULT_MMAP_MAX = 65536
@@ -38,13 +37,13 @@ class Arena(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.top_field + _END
+        return self.top_field + ARENA_END
 
     def top(self, memory: Memory) -> int:
         return memory.word(self.top_field) or 0
 
     def system_bytes(self, memory: Memory) -> int:
-        return memory.word(self.top_field + _SYSTEM_BYTES) or 0
+        return memory.word(self.top_field + SYSTEM_BYTES) or 0
 
     def is_contiguous(self, memory: Memory) -> bool:
         """False once malloc has had to map memory for the main arena, and not extend the break."""
@@ -84,7 +83,7 @@ def _candidates(memory: Memory, start: int, end: int) -> Iterator[int]:
     itself = start - 16 + 8 * np.arange(len(words))
     empty = (words[:-1] == itself[:-1]) & (words[1:] == itself[:-1])
     for index in np.flatnonzero(empty[:-2] & ~empty[2:])[::-1][:128].tolist():
-        yield start + 8 * index - _LAST_BIN
+        yield start + 8 * index - LAST_BIN
 
 
 def _close_ring(memory: Memory, top_field: int) -> Arena | None:
@@ -118,7 +117,7 @@ def find_mapped_total(module: Module, first_break: int) -> int | None:
 
 def arenas(memory: Memory, main: Arena) -> list[Arena]:
     lead, found, seen = main.top_field - main.address, [main], {0}
-    while (address := memory.word(found[-1].top_field + _NEXT)) != main.address:
+    while (address := memory.word(found[-1].top_field + NEXT_ARENA)) != main.address:
         if not address or address in seen or len(found) > _MAX_ARENAS:
             raise Inconsistent(found[-1].address)
         if memory.word(address & -_HEAP_SPANS[0]) != address:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from memwatchdog.evidence.trace.inference.culprits import Attribution, attribute
-from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.leaks import find_leaks
 from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.inference.survivors import find_survivors, moments
@@ -15,7 +15,7 @@ _MAX_MEASURED = 128
 
 
 class Answer(NamedTuple):
-    growth: Growth
+    growth: MeasuredGrowth
     attribution: Attribution
     apis: set[str]
     """Those through which the culprits allocate."""
@@ -36,7 +36,7 @@ def min_age_s(duration_s: float, hints: Hints) -> float:
 
 
 def answer(profile: Profile, min_age_s: float, hints: Hints, *, final: bool) -> Answer:
-    growth = Growth(profile)
+    growth = MeasuredGrowth(profile)
     leaks = find_leaks(profile, growth, min_age_s, final=final)
     attribution = attribute(leaks, growth, hints)
     culprits = attribution.culprits
@@ -68,7 +68,7 @@ def _may_be_losing(profile: Profile) -> bool:
 
 def to_examine(profile: Profile, min_age_s: float) -> tuple[list[tuple[int, int]], set[int]]:
     """Return blocks whose residency is wanted, with their sizes, and those to seek pointers to."""
-    survivors = find_survivors(profile, Growth(profile), min_age_s)
+    survivors = find_survivors(profile, MeasuredGrowth(profile), min_age_s)
     survivors.sort(key=lambda one: -one.bytes_per_second)
     unmeasured = [
         (block.address, block.size or round(one.block_bytes))

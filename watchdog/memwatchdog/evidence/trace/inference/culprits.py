@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from memwatchdog.evidence.trace.inference.calls import KeepingSite
-from memwatchdog.evidence.trace.inference.growth import Growth
-from memwatchdog.evidence.trace.inference.leaks import Leak
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
+from memwatchdog.evidence.trace.inference.leaks import SiteGroup
 from memwatchdog.evidence.trace.inference.survivors import Survivors
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.model.blame import Culprit, Hints, Stack
@@ -22,7 +22,7 @@ class Attribution(NamedTuple):
     """What is lost for good comes before what is only held."""
     batches: list[Culprit]
     """Held memory that the known cycle explains, and that is therefore no leak."""
-    leading: tuple[Leak, ...] = ()
+    leading: tuple[SiteGroup, ...] = ()
     """What the first culprit is made of."""
 
 
@@ -33,8 +33,8 @@ class _Part(NamedTuple):
     """Both in bytes a second."""
 
 
-def attribute(leaks: list[Leak], growth: Growth, hints: Hints) -> Attribution:
-    groups: defaultdict[tuple[str, bool], list[Leak]] = defaultdict(list)
+def attribute(leaks: list[SiteGroup], growth: MeasuredGrowth, hints: Hints) -> Attribution:
+    groups: defaultdict[tuple[str, bool], list[SiteGroup]] = defaultdict(list)
     for leak in leaks:
         groups[leak.library, bool(leak.is_lost)].append(leak)
     batches = [group for group in groups.values() if _is_batch(group, hints)]
@@ -60,7 +60,7 @@ def _rank(culprit: Culprit) -> tuple[bool, float, float]:
     return not culprit.unreachable, -culprit.bytes_per_second, -culprit.share
 
 
-def keeping_sites(leaks: Iterable[Leak], function: str | None) -> list[KeepingSite]:
+def keeping_sites(leaks: Iterable[SiteGroup], function: str | None) -> list[KeepingSite]:
     """Return the sites under one function."""
     return [
         KeepingSite(
@@ -94,14 +94,14 @@ def _kept_share(survivors: Survivors) -> float | None:
     return sum(block.weight for block in kept) / site.sampled if is_known else None
 
 
-def _is_batch(group: list[Leak], hints: Hints) -> bool:
+def _is_batch(group: list[SiteGroup], hints: Hints) -> bool:
     if not (hints.cycle_s and hints.bytes_per_second) or group[0].is_lost:
         return False
     rate = sum(part.resident for part in _parts(group))
     return rate > THRESHOLDS.max_batch_ratio * hints.bytes_per_second
 
 
-def _parts(group: list[Leak]) -> list[_Part]:
+def _parts(group: list[SiteGroup]) -> list[_Part]:
     return [
         _Part(one, rate, rate * one.resident_share)
         for leak in group
@@ -110,7 +110,7 @@ def _parts(group: list[Leak]) -> list[_Part]:
     ]
 
 
-def _culprit(group: list[Leak], whole: float, growth: Growth) -> Culprit:
+def _culprit(group: list[SiteGroup], whole: float, growth: MeasuredGrowth) -> Culprit:
     parts = _parts(group)
     resident = sum(part.resident for part in parts)
     mapped = sum(part.allocated for part in parts if part.survivors.site.call.is_mapping)

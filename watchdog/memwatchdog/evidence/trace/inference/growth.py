@@ -95,7 +95,7 @@ def _gain(points: Points) -> tuple[int, bool]:
     return gained, late - early > THRESHOLDS.min_step_spread * (end - start)
 
 
-class Growth:
+class MeasuredGrowth:
     """The slopes of a profile's readings, as they stand."""
 
     def __init__(self, profile: Profile) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from memwatchdog.evidence.trace.inference.growth import Growth, Slope
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth, Slope
 from memwatchdog.evidence.trace.inference.profile import Block, Profile
 from memwatchdog.evidence.trace.inference.survivors import (
     Survivors,
@@ -19,7 +19,7 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 
 
 @dataclass(eq=False)
-class Leak:
+class SiteGroup:
     """The sites of one library that keep memory of one kind, either all lost or not."""
 
     sites: list[Survivors]
@@ -54,7 +54,9 @@ class Leak:
         return sum(s.bytes_per_second * (1 if exact else s.resident_share) for s in self.sites)
 
 
-def find_leaks(profile: Profile, growth: Growth, min_age_s: float, *, final: bool) -> list[Leak]:
+def find_leaks(
+    profile: Profile, growth: MeasuredGrowth, min_age_s: float, *, final: bool
+) -> list[SiteGroup]:
     """Where noise or steps hide the growth, a leak is found only once the run is `final`."""
     judge = _Judge(profile, growth, min_age_s, final)
     groups: defaultdict[tuple[str, bool], list[Survivors]] = defaultdict(list)
@@ -65,25 +67,25 @@ def find_leaks(profile: Profile, growth: Growth, min_age_s: float, *, final: boo
     for rivals in _sharing_a_measure(list(filter(judge.piles_up, candidates))):
         found += (accepted := judge.without_caches(rivals))
         judge.calibrate(accepted)
-    return found + [Leak([buffer]) for buffer in growing_buffers(profile, growth)]
+    return found + [SiteGroup([buffer]) for buffer in growing_buffers(profile, growth)]
 
 
-def _split(sites: list[Survivors]) -> Iterator[Leak]:
+def _split(sites: list[Survivors]) -> Iterator[SiteGroup]:
     """One library may hold a batch and lose something else."""
     held = [one for one in sites if are_lost(one.blocks) is False]
     rest = [one for one in sites if one not in held]
     blocks = [block for one in rest for block in one.blocks]
     enough = sum(bool(block.is_lost) for block in blocks) >= THRESHOLDS.min_lost_blocks
     if enough and are_lost(blocks):
-        yield Leak(rest, True)
-        yield from [Leak(held, False)] if held else ()
+        yield SiteGroup(rest, True)
+        yield from [SiteGroup(held, False)] if held else ()
     else:
         everything = are_lost(block for one in sites for block in one.blocks)
-        yield Leak(sites, False if everything is False else None)
+        yield SiteGroup(sites, False if everything is False else None)
 
 
-def _sharing_a_measure(leaks: list[Leak]) -> list[list[Leak]]:
-    groups: list[list[Leak]] = []
+def _sharing_a_measure(leaks: list[SiteGroup]) -> list[list[SiteGroup]]:
+    groups: list[list[SiteGroup]] = []
     for leak in leaks:
         joined = [group for group in groups if any(_overlap(leak, other) for other in group)]
         groups = [group for group in groups if group not in joined]
@@ -91,30 +93,32 @@ def _sharing_a_measure(leaks: list[Leak]) -> list[list[Leak]]:
     return groups
 
 
-def _overlap(one: Leak, other: Leak) -> bool:
+def _overlap(one: SiteGroup, other: SiteGroup) -> bool:
     if one.classes or other.classes:
         return bool(one.classes & other.classes)
     return one.is_mapping == other.is_mapping
 
 
-def _slack(leaks: list[Leak]) -> float:
+def _slack(leaks: list[SiteGroup]) -> float:
     """Return by what factor their true rate may exceed the traced one."""
     error = 1 / math.sqrt(sum(len(leak.blocks) for leak in leaks))
     return THRESHOLDS.rate_slack + THRESHOLDS.sampling_errors * error
 
 
 class _Judge:
-    def __init__(self, profile: Profile, growth: Growth, min_age_s: float, final: bool) -> None:
+    def __init__(
+        self, profile: Profile, growth: MeasuredGrowth, min_age_s: float, final: bool
+    ) -> None:
         self._profile, self._growth, self._final = profile, growth, final
         self._run_s = profile.now - profile.started
         self._recent = profile.now - min_age_s - THRESHOLDS.recent_share * self._run_s
 
-    def _measure(self, leaks: list[Leak]) -> Slope:
+    def _measure(self, leaks: list[SiteGroup]) -> Slope:
         if classes := frozenset().union(*(leak.classes for leak in leaks)):
             return self._growth.of_classes(classes)
         return self._growth.virtual if leaks[0].is_mapping else self._growth.resident
 
-    def _evicts(self, leak: Leak) -> bool:
+    def _evicts(self, leak: SiteGroup) -> bool:
         """A full cache keeps each new block too, but gives up an old one for it."""
         times = self._profile.evictions.get(leak.library, ())
         return len(times) >= THRESHOLDS.min_evictions and min(times) > self._recent
@@ -127,7 +131,7 @@ class _Judge:
             return False
         return one.is_proved or slope.is_steady or bool(slope.rate)
 
-    def piles_up(self, leak: Leak) -> bool:
+    def piles_up(self, leak: SiteGroup) -> bool:
         measure, count = self._measure([leak]), moments(block.born for block in leak.blocks)
         goes_on = max(block.born for block in leak.blocks) > self._recent
         if not goes_on or not any(one.is_proved for one in leak.sites):
@@ -146,12 +150,12 @@ class _Judge:
             self._final or self._growth.resident.is_clear
         )
 
-    def _least_kept_bytes(self, leak: Leak) -> float:
+    def _least_kept_bytes(self, leak: SiteGroup) -> float:
         """What its rate implies over the run, less the error of sampling."""
         certain = max(1 - THRESHOLDS.sampling_errors / math.sqrt(len(leak.blocks)), 0)
         return leak.traced_rate * certain * self._run_s
 
-    def without_caches(self, rivals: list[Leak]) -> list[Leak]:
+    def without_caches(self, rivals: list[SiteGroup]) -> list[SiteGroup]:
         """One leak's growth must not vouch for a cache that shares its measure.
 
         Lost blocks claim the growth first, then those of libraries that release nothing. The rest
@@ -170,7 +174,7 @@ class _Judge:
         all_fit = sum(leak.traced_rate for leak in fitting) <= left
         return sure + fitting if all_fit else sure
 
-    def calibrate(self, leaks: list[Leak]) -> None:
+    def calibrate(self, leaks: list[SiteGroup]) -> None:
         if not leaks or not (traced := sum(leak.traced_rate for leak in leaks)):
             return
         measured, by_class = self._measure(leaks).rate, bool(leaks[0].classes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from memwatchdog.evidence.trace.inference.growth import Growth, fit
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth, fit
 from memwatchdog.evidence.trace.inference.profile import Block, Profile, Site
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 
@@ -47,7 +47,7 @@ def passed_watches(site: Site, min_age_s: float) -> int:
     return sum(block.watched_s >= age_s for block in site.blocks.values())
 
 
-def classes_of(blocks: Iterable[Block], growth: Growth) -> frozenset[int]:
+def classes_of(blocks: Iterable[Block], growth: MeasuredGrowth) -> frozenset[int]:
     seen = {block.size_class for block in blocks if block.size_class and growth.follows_heap}
     if len(seen) >= THRESHOLDS.varied_classes:
         low, high = min(seen), max(seen)
@@ -55,7 +55,7 @@ def classes_of(blocks: Iterable[Block], growth: Growth) -> frozenset[int]:
     return frozenset(seen)
 
 
-def find_survivors(profile: Profile, growth: Growth, min_age_s: float) -> list[Survivors]:
+def find_survivors(profile: Profile, growth: MeasuredGrowth, min_age_s: float) -> list[Survivors]:
     """A site is proved by blocks whose release could not have been missed.
 
     Watchpoints prove only a few blocks. So once they have proved a library, its other sites are
@@ -89,7 +89,7 @@ def _keeps_survivors(site: Site) -> bool:
 
 
 def _measure(
-    profile: Profile, growth: Growth, site: Site, blocks: list[Block], age_s: float
+    profile: Profile, growth: MeasuredGrowth, site: Site, blocks: list[Block], age_s: float
 ) -> Survivors:
     """Each block counts against the time for which its `ret` was traced on its thread."""
     rate, is_rough = 0.0, False
@@ -115,7 +115,7 @@ def _asked(profile: Profile, site: Site) -> Iterator[int]:
     return (site if site.sizes else next(alike, site)).sizes.elements()
 
 
-def growing_buffers(profile: Profile, growth: Growth) -> Iterator[Survivors]:
+def growing_buffers(profile: Profile, growth: MeasuredGrowth) -> Iterator[Survivors]:
     """A buffer that realloc makes ever larger leaves no survivors, but its sizes give it away."""
     total = (growth.in_use if growth.follows_heap else growth.resident).rate
     recent = profile.now - THRESHOLDS.recent_share * (profile.now - profile.started)

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from memwatchdog.evidence.trace.inference.growth import Growth
+from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.profile import Block, Profile, Site
 from memwatchdog.evidence.trace.inference.survivors import (
     classes_of,
@@ -23,7 +23,7 @@ _CLEARING_RELEASES = 3  # More tell us nothing new of a site, and each read take
 
 
 def rank_suspects(
-    profile: Profile, growth: Growth, api: str, min_age_s: float
+    profile: Profile, growth: MeasuredGrowth, api: str, min_age_s: float
 ) -> dict[Site, float]:
     """Return the sites that are worth a watchpoint, with their odds, the likeliest first."""
     sites = [site for site in profile.sites.values() if site.call.api == api]
@@ -62,7 +62,7 @@ def rank_suspects(
     }
 
 
-def _class_odds(blocks: list[Block], growth: Growth) -> float:
+def _class_odds(blocks: list[Block], growth: MeasuredGrowth) -> float:
     if not (classes := classes_of(blocks, growth)):
         return 1.0
     slope = growth.of_classes(classes)

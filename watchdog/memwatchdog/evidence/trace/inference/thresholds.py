@@ -6,7 +6,7 @@ from memwatchdog.model.units import KIB, MIB
 
 
 @dataclass(frozen=True, slots=True)
-class Thresholds:
+class BlameThresholds:
     # When a block counts as kept.
     min_age_s: float = 4.0
     """Longer than a request or a short queue holds a block."""
@@ -124,4 +124,4 @@ class Thresholds:
     """A site is worth a watchpoint with this share of the best odds."""
 
 
-THRESHOLDS = Thresholds()
+THRESHOLDS = BlameThresholds()
