@@ -25,9 +25,13 @@ class Course:
 
 
 def still_growing(course: Course) -> RuleResult:
-    leak = course.leak
-    idle = course.floors.end - leak.grew_at
-    return at_most("still_growing", "time since it last grew", idle, leak.block, "seconds")
+    """A floor is a block's lowest value, so it rises for a block after the growth has ended."""
+    leak, floors = course.leak, course.floors
+    lag = leak.window / Thresholds.BLOCKS
+    is_flat = floors.lows[-1] - leak.floor(floors) < Thresholds.SLOWED * leak.found_slope * lag
+    idle = floors.end - leak.grew_at + lag * is_flat
+    limit = leak.block if leak.longest_pause > lag else lag / 2
+    return at_most("still_growing", "time since it last grew", idle, limit, "seconds")
 
 
 def grew_after_alert(course: Course) -> RuleResult:
