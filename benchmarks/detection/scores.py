@@ -48,7 +48,8 @@ def deriv(samples: Sequence[Sample], _: DetectRules) -> Findings:
     alerts, held, slope = [], 0, 0.0
     for minute in range(1, round(times[-1] / MINUTE) + 1):
         window = slice(*(bisect_left(times, end * MINUTE) for end in (minute - 10, minute)))
-        slope = linear_regression(times[window], sizes[window]).slope
+        if len(times[window]) > 1:
+            slope = linear_regression(times[window], sizes[window]).slope
         held = held + 1 if slope > MIB / HOUR else 0
         if held == 16:
             alerts.append(minute * MINUTE)

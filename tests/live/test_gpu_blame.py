@@ -1,12 +1,17 @@
 """Who keeps GPU memory: on a stand-in for CUDA's driver, and on pocl's real OpenCL."""
 
+import sys
+
 import pytest
 
 from memwatchdog.model.blame import Method
-from tests.support.blame import grade, needs, start_case
+from tests.support.blame import cuda_driver, grade, library, needs, start_case
 from tests.support.daemon import QUICK, leaking_gpu, target
 from tests.support.receiver import Receiver
+from tests.support.specimens import SOURCES
 from tests.support.tools import memwatchdog_json
+
+INFERENCE = SOURCES / "gpu/inference.py"
 
 
 @pytest.mark.parametrize(
@@ -23,6 +28,31 @@ def test_the_caller_above_the_driver_is_named_and_never_the_decoy(start, case, a
     assert culprit["stacks"][0]["allocator"].startswith(allocator)
     assert culprit["bytes_per_second"] == pytest.approx(10 * 65536, rel=0.3)
     assert "keeps 65,536 bytes" in found["summary"]
+
+
+def blame_python(start, kind, engine, duration):
+    needs(Method.BREAKPOINTS)
+    linked = (cuda_driver(), f"-Wl,-rpath,{cuda_driver().parent}")
+    libraries = (cuda_driver(), library("gpu/engine.c", engine, *linked))
+    specimen = start(sys.executable, INFERENCE, *libraries, kind)
+    found = memwatchdog_json("blame", specimen.pid, "--duration", duration)
+    assert found["source"], found
+    assert INFERENCE.read_text().splitlines()[found["source"]["line"] - 1].endswith(f"# {kind}")
+    return found
+
+
+@pytest.mark.parametrize("kind", ["direct", "library"])
+def test_the_python_line_above_the_driver_is_named(start, kind):
+    found = blame_python(start, kind, "engine", "22")
+    (culprit,) = found["culprits"]
+    assert (culprit["memory"], culprit["block_bytes"]) == ("gpu", 65536)
+
+
+def test_under_a_caching_allocator_it_says_so_and_goes_on_to_the_objects(start):
+    found = blame_python(start, "cached", "c10_cuda", "35")
+    assert not found["culprits"]
+    assert found["objects"][0]["holder"].endswith("outputs")
+    assert any("PyTorch has a caching allocator" in note for note in found["notes"])
 
 
 def test_a_queue_that_outlasts_the_run_is_not_blamed(start):

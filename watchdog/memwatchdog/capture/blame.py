@@ -44,7 +44,7 @@ def blame(
     modules = Modules(procfs, Memory(key.pid))
     inquiry = Inquiry(procfs, key, modules, duration_s, progress, best, hints or Hints(), attach)
     runtime = find_runtime(inquiry)
-    gpu = trace_gpu(inquiry, runtime.frame_hook() if runtime else None)
+    gpu = trace_gpu(inquiry, runtime)
     if not (found := gpu.sole_leak if gpu else None):
         if gpu:
             left_s = max(started + duration_s - time.monotonic(), _LEAST_HOST_SHARE * duration_s)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from memwatchdog.capture.calls import with_calls
 from memwatchdog.capture.progress import Pacer
 from memwatchdog.evidence.elf.code import Code, this_machine
-from memwatchdog.evidence.gpu.drivers import find_driver_apis
+from memwatchdog.evidence.gpu.drivers import DriverApi, find_driver_apis
 from memwatchdog.evidence.gpu.inference import Keeper, find_keepers, is_settled
 from memwatchdog.evidence.gpu.recorder import DriverRecorder
 from memwatchdog.evidence.gpu.tracer import DriverTracer
-from memwatchdog.evidence.runtimes.base import Inquiry
-from memwatchdog.evidence.trace import available_method
+from memwatchdog.evidence.runtimes.base import FrameNamer, Inquiry, Runtime
+from memwatchdog.evidence.trace import Access, available_method
 from memwatchdog.evidence.trace.budget import Budget
 from memwatchdog.evidence.trace.counting import CallCounter
 from memwatchdog.evidence.trace.inference.calls import KeepingSite
@@ -85,14 +85,23 @@ def _rate_of(leak: Blame) -> float:
     return leak.growth_bytes_per_second or 0.0
 
 
-def trace_gpu(inquiry: Inquiry, hook: FrameHook | None) -> GpuFindings | None:
+def trace_gpu(inquiry: Inquiry, runtime: Runtime | None) -> GpuFindings | None:
     """Return None where no driver is loaded."""
     if not (apis := find_driver_apis(inquiry.modules)):
         return None
-    pid, machine = inquiry.key.pid, this_machine()
-    access = available_method(pid, best=inquiry.best)
-    if access.method is Method.CENSUS or not machine:
+    access = available_method(inquiry.key.pid, best=inquiry.best)
+    if access.method is Method.CENSUS:
         return GpuFindings(notes=(f"GPU memory was not traced. {access.better}",))
+    with runtime.frame_namer(inquiry) if runtime else nullcontext(FrameNamer()) as namer:
+        found = _trace(inquiry, access, apis, namer.hook)
+        return found._replace(leak=found.leak and namer.with_source(found.leak))
+
+
+def _trace(
+    inquiry: Inquiry, access: Access, apis: list[DriverApi], hook: FrameHook | None
+) -> GpuFindings:
+    pid, machine = inquiry.key.pid, this_machine()
+    assert machine
     code, budget = Code(inquiry.modules, machine), Budget(access.hit_seconds, time.monotonic())
     recorders = [DriverRecorder(code, api, hook) for api in apis]
     threads, host = Threads(inquiry.procfs, pid), Profile()

@@ -46,6 +46,8 @@ def _blamed(story: Story) -> list[str]:
         clauses.append(" ".join(filter(None, names)))
     elif story.blamed:
         clauses.append(", ".join(filter(None, (story.blamed[0].library, story.blamed[0].function))))
+        if per_call := story.blamed[0].bytes_per_call:
+            clauses.append(f"{per_call:,.0f} bytes a call")
     if story.blame and story.blame.source:
         clauses.append(story.blame.source.describe())
     return list(filter(None, clauses))

@@ -14,6 +14,8 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 
 _AGE_SHARE = 0.3
 """A block is kept once it has lived for this share of the time traced."""
+_MOST = 0.6
+"""Where some handles may be those of other calls, a site keeps all of its blocks or none."""
 _ALIKE = 2.0
 """A site and the place that releases its blocks have rates within this factor, sampling and all."""
 
@@ -62,13 +64,15 @@ def _keeper(ledger: Ledger, site: GpuSite, blocks: list[GpuBlock]) -> Keeper | N
     kept = [block for block in blocks if block.proved_s >= age_s]
     if moments(block.born for block in kept) < THRESHOLDS.min_moments:
         return None
-    if site.released and not site.is_exact:  # Its survivors may be handles that were misread.
-        return None
     if min(block.proved_s for block in kept) > age_s + THRESHOLDS.recent_share * traced_s:
         return None  # It has stopped adding to them.
     usual_s = THRESHOLDS.life_margin * site.longest_life_s
     overdue = sum(block.proved_s > usual_s for block in blocks)
     share = overdue / (overdue + site.released)
+    if not site.is_exact:
+        if share < _MOST:
+            return None
+        share = 1.0
     return Keeper(site, kept, ledger.calls_per_second(site) * share, share)
 
 

@@ -19,17 +19,20 @@ from memwatchdog.evidence.trace.recorder import FrameHook, HitRecorder
 from memwatchdog.evidence.trace.samples import Hit
 
 _MAX_BLOCK_BYTES = 2**42
+_LOWEST_HANDLE, _ALIGNMENT = 2**16, 16  # Anything else is some other value that took its place.
 _MAX_REMEMBERED = 10_000
-_CALL_S = 0.002
-"""A handle is read from memory this long after its call began."""
+READ_EVERY_S = 0.002
+"""A handle is read from memory this long after its call began, and again while it is zero."""
+_STALE_S = 3 * READ_EVERY_S
+"""After this long without a look, its place may have been put to another use."""
 _SLOWEST_CALL_S = 0.2
-"""Until then a handle of zero is read again. A large allocation takes that long."""
 
 
 class _Unread(NamedTuple):
     time: float
     thread: int
     site: GpuSite
+    looked_at: float
 
 
 class DriverRecorder:
@@ -53,6 +56,10 @@ class DriverRecorder:
     def _note_site(self, event: Event) -> None:
         if isinstance(event, SiteFound):
             self._calls[event.site] = event.call
+
+    @property
+    def reads_handles(self) -> bool:
+        return len(self._returns) < len(self._entries)
 
     def catching_probes(self) -> Iterator[tuple[GpuSite, Probe]]:
         """Yield each site with the probe that gives its handles."""
@@ -97,7 +104,7 @@ class DriverRecorder:
             self._returns[site] = Probe(hit.caller, Role.SITE, hit.probe.function)
         else:
             self._returns.pop(site, None)
-            self._unread[arguments[0]] = _Unread(hit.time, hit.thread, site)
+            self._unread[arguments[0]] = _Unread(hit.time, hit.thread, site, hit.time)
 
     def _read(self, hit: Hit, address: int, size: int) -> bytes:
         """Prefer the sample's copy of the stack, which is from the moment of the call."""
@@ -116,22 +123,31 @@ class DriverRecorder:
 
     def read_handles(self, now: float) -> dict[int, tuple[_Unread, int]]:
         """Read the handles that are due. Record the hits up to now before accepting them."""
-        due = [address for address, each in self._unread.items() if now > each.time + _CALL_S]
+        due = [address for address, each in self._unread.items() if now > each.time + READ_EVERY_S]
         words = memoryview(self._code.memory.gather(due, 8)).cast("Q")
         return {at: (self._unread[at], word) for at, word in zip(due, words, strict=True)}
 
     def accept_handles(self, read: dict[int, tuple[_Unread, int]], now: float) -> None:
         """A handle is not a call's own if a later call stored through the same pointer."""
         for address, (call, handle) in read.items():
-            if self._unread.get(address) is call and (handle or now > call.time + _SLOWEST_CALL_S):
-                del self._unread[address]
-                if handle in self._released_meanwhile:
-                    call.site.released += 1
-                elif handle and handle not in self.ledger.blocks:
-                    self.ledger.allocated(call.time, call.thread, call.site, handle)
+            if self._unread.get(address) is not call:
+                continue
+            del self._unread[address]
+            if now > call.looked_at + _STALE_S:
+                continue
+            if not handle and now < call.time + _SLOWEST_CALL_S:
+                self._unread[address] = call._replace(looked_at=now)
+            elif handle in self._released_meanwhile:
+                call.site.released += 1
+            elif _is_handle(handle) and handle not in self.ledger.blocks:
+                self.ledger.allocated(call.time, call.thread, call.site, handle)
         if not self._unread or len(self._released_meanwhile) > _MAX_REMEMBERED:
             self.forget_unread()
 
     def forget_unread(self) -> None:
         self._unread.clear()
         self._released_meanwhile.clear()
+
+
+def _is_handle(value: int) -> bool:
+    return value >= _LOWEST_HANDLE and not value % _ALIGNMENT

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from memwatchdog.evidence.gpu.ledger import Stretch
-from memwatchdog.evidence.gpu.recorder import DriverRecorder
+from memwatchdog.evidence.gpu.recorder import READ_EVERY_S, DriverRecorder
 from memwatchdog.evidence.trace.apis import Probe
 from memwatchdog.evidence.trace.budget import Budget, share_out
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
@@ -20,7 +20,7 @@ from memwatchdog.evidence.trace.samples import CodeMapped
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.units import MIB
 
-_TICK_S = 0.005
+_TICK_S = 0.025
 _SLICE_S = (0.08, 0.24)
 _UPROBE_SLICE_S = (0.4, 0.9)
 _RESERVE = 0.4  # The credit that allocations may not spend, since releases matter more.
@@ -140,7 +140,8 @@ class DriverTracer:
         slice_s = _UPROBE_SLICE_S if self._probes.uses_uprobes else _SLICE_S
         end = time.monotonic() + random.uniform(*slice_s)
         while time.monotonic() < end and (self._budget.credit > _RESERVE or not sampling):
-            self._probes.wait(_TICK_S)
+            must_hurry = any(recorder.reads_handles for recorder in self._releases)
+            self._probes.wait(READ_EVERY_S if must_hurry else _TICK_S)
             self._poll()
             self._check()
         self._probes.disarm(*sampling)

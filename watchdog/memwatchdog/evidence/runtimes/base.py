@@ -1,7 +1,10 @@
 """What blame needs from a language's runtime, and what it gives one to work with."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.job import Progress
@@ -33,6 +36,13 @@ class NativeTracer(ABC):
         """Follow malloc and its like for at most so long. The hook rewrites each stack."""
 
 
+class FrameNamer(NamedTuple):
+    """Puts a runtime's own frames into native stacks, and finds the user's line among them."""
+
+    hook: FrameHook | None = None
+    with_source: Callable[[Blame], Blame] = lambda found: found
+
+
 class Runtime(ABC):
     version: RuntimeVersion
 
@@ -41,9 +51,10 @@ class Runtime(ABC):
     def find(cls, inquiry: Inquiry) -> "Runtime | None":
         """Return the runtime if the process runs it. This must be quick."""
 
-    def frame_hook(self) -> FrameHook | None:
-        """Return what names this runtime's frames in native stacks, if anything does."""
-        return None
+    @contextmanager
+    def frame_namer(self, inquiry: Inquiry) -> Iterator[FrameNamer]:
+        """For a tracer that runs before `blame` does, such as that of a GPU's driver."""
+        yield FrameNamer()
 
     @abstractmethod
     def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from memwatchdog.evidence.runtimes.base import Inquiry, NativeTracer, Runtime
+from memwatchdog.evidence.runtimes.base import FrameNamer, Inquiry, NativeTracer, Runtime
 from memwatchdog.evidence.runtimes.python import owners, verdict
 from memwatchdog.evidence.runtimes.python.interpreter import Interpreter
 from memwatchdog.evidence.runtimes.python.lines import LineSearch
@@ -45,6 +45,16 @@ class PythonRuntime(Runtime):
     def find(cls, inquiry: Inquiry) -> "PythonRuntime | None":
         interpreter = Interpreter.find(inquiry.modules)
         return cls(interpreter) if interpreter else None
+
+    @contextmanager
+    def frame_namer(self, inquiry: Inquiry) -> Iterator[FrameNamer]:
+        with ExitStack() as opened:
+            try:
+                space = opened.enter_context(closing(AddressSpace(inquiry.procfs, inquiry.modules)))
+                namer = _Plan(inquiry, self._interpreter, space).frame_namer()
+            except Unreadable:  # `blame` meets the same, and says so.
+                namer = FrameNamer()
+            yield namer
 
     def blame(self, inquiry: Inquiry, native: NativeTracer) -> Blame:
         deadline = time.monotonic() + inquiry.duration_s
@@ -95,6 +105,10 @@ class _Plan:
         except ProcessGone:
             self._has_ended = True
             self._notes.append("The process ended while it was traced.")
+
+    def frame_namer(self) -> FrameNamer:
+        self._space.deadline = self._deadline + _GRACE_S
+        return FrameNamer(self._study.frame_hook(), self._with_source)
 
     def run(self, native: NativeTracer) -> Blame:
         study, pid, access = self._study, self._inquiry.key.pid, self._access
