@@ -14,11 +14,17 @@ class KnownRuntime(NamedTuple):
     files: str | None = None
     """Other files that hold the runtime's own code."""
     advice: str | None = None
-    """What goes further than we can. It may name `{pid}`. None where blame sees inside."""
+    """What goes further than we can. It may name `{pid}`. None where blame has its own."""
 
 
 KNOWN_RUNTIMES = (
-    KnownRuntime("python", "python", r"libpython[\d.]+[tdm]*\.so[\d.]*"),
+    KnownRuntime(
+        "python",
+        "python",
+        r"libpython[\d.]+[tdm]*\.so[\d.]*",
+        "Start it with `python -X tracemalloc`, and compare two "
+        "results of `tracemalloc.take_snapshot()`",
+    ),
     KnownRuntime("java", "java", r"lib(jvm|jli)\.so"),
     KnownRuntime("node", "node|nodejs", f"libnode{_SO}"),
     KnownRuntime(

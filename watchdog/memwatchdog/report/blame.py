@@ -91,11 +91,6 @@ def describe_calls(culprit: Culprit) -> str | None:
     )
 
 
-def describe_culprit(culprit: Culprit) -> str:
-    is_unsaid = culprit.memory == "gpu" and "GPU" not in culprit.summary
-    return culprit.summary + ", in GPU memory" * is_unsaid
-
-
 def describe_method(blame: Blame) -> str:
     """Return "Runtime: Go 1.26. Method: hardware breakpoints, 20 s, 900 allocations sampled."."""
     runtime = f"Runtime: {blame.runtime.describe()}. " if blame.runtime else ""
@@ -126,7 +121,7 @@ def _show_objects(console: Console, objects: ObjectGrowth) -> None:
 
 
 def _show_culprit(console: Console, culprit: Culprit, source: str | None) -> None:
-    console.print(printable(describe_culprit(culprit)), style="bold red")
+    console.print(printable(culprit.summary), style="bold red")
     if source:
         _indented(console, source, "bold")
     if calls := describe_calls(culprit):

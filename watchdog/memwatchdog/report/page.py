@@ -13,7 +13,6 @@ from memwatchdog.model.units import format_duration, format_rate, format_size
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.report.blame import (
     describe_calls,
-    describe_culprit,
     describe_method,
     keepers,
     source_line,
@@ -48,7 +47,7 @@ def render_page(stories: Sequence[Story], left_out: int = 0) -> bytes:
     templates.filters.update(size=format_size, rate=format_rate, duration=format_duration)
     templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
     helpers = (headline, chart, other_charts, bars, timeline, objects, span, flame_graph)
-    words = (keepers, source_line, describe_calls, describe_culprit, describe_method)
+    words = (keepers, source_line, describe_calls, describe_method)
     templates.globals.update({helper.__name__: helper for helper in (*helpers, *words)})
     page = templates.get_template("page.html").render(
         stories=shown,

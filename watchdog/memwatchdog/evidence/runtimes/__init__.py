@@ -6,6 +6,7 @@ from memwatchdog.evidence.runtimes.java import JavaRuntime
 from memwatchdog.evidence.runtimes.node import NodeRuntime
 from memwatchdog.evidence.runtimes.others import OpaqueRuntime
 from memwatchdog.evidence.runtimes.python.runtime import PythonRuntime
+from memwatchdog.probe.languages import runtime_of
 
 RUNTIMES: tuple[type[Runtime], ...] = (
     GoRuntime,
@@ -18,4 +19,10 @@ RUNTIMES: tuple[type[Runtime], ...] = (
 
 
 def find_runtime(inquiry: Inquiry) -> Runtime | None:
-    return next(filter(None, (runtime.find(inquiry) for runtime in RUNTIMES)), None)
+    """One that the program itself is comes before one that it has loaded, as Python may a JVM.
+
+    A Go program is known by its contents, whatever it is called.
+    """
+    own = runtime_of(inquiry.modules.program_name or "")
+    found = filter(None, (runtime.find(inquiry) for runtime in RUNTIMES))
+    return next((one for one in found if own is None or one.version.name in (own.name, "go")), None)

@@ -22,7 +22,8 @@ class OpaqueRuntime(Runtime):
         found = [(known, one) for one in inquiry.modules if (known := runtime_of(one.name))]
         if not found:
             return None
-        known = min((known for known, _ in found), key=KNOWN_RUNTIMES.index)
+        own = runtime_of(inquiry.modules.program_name or "")
+        known = own or min((known for known, _ in found), key=KNOWN_RUNTIMES.index)
         versions = (_version(one.name, one.path) for other, one in found if other is known)
         return cls(known, next(filter(None, versions), None))
 
