@@ -63,7 +63,9 @@ WAYS["attribute"] = TRAINER.step
 
 @way
 def global_list(n):
-    EVENTS.append(payload(n))  # global_list: str in app.EVENTS
+    EVENTS.append(  # global_list: str in app.EVENTS
+        payload(n),
+    )
 
 
 @way
@@ -126,7 +128,10 @@ def handlers(n):
 @way
 def library(n):
     SHELF.put(-1, None)
-    SHELF.put(n, payload(n))  # library: Box in app.SHELF._boxes
+    SHELF.put(  # library: Box in app.SHELF._boxes
+        n,
+        payload(n),
+    )
 
 
 @way
@@ -186,6 +191,11 @@ def lost_by_ctypes(n):
 
 
 @way
+def awaited(n):
+    """It leaks in the coroutine that calls this."""
+
+
+@way
 def filling(n):
     FILLING.append(payload(n))
 
@@ -210,7 +220,8 @@ def serve(run, ways):
             run(WAYS[name], n) if name in WAYS else None
         if "local" in ways:
             kept.append(payload(n))  # local: str in app.serve.<locals>.kept
-        time.sleep(1 / float(os.environ.get("RATE", "100")))
+        if n % int(os.environ.get("BATCH", "1")) == 0:
+            time.sleep(0.01)
 
 
 def in_new_thread(work, n):
@@ -221,6 +232,8 @@ def in_new_thread(work, n):
 
 async def in_task(work, n):
     await asyncio.sleep(0)
+    if work is awaited:
+        JOBS.put(payload(n))  # awaited: str in app.JOBS.queue
     work(n)
 
 

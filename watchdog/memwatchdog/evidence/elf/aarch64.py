@@ -9,7 +9,8 @@ from memwatchdog.evidence.memory import Memory
 
 _BRANCH = re.compile(r"b\.\w+|[ct]bn?z")
 _STUB = re.compile(r"(?:bti c;)?adrp x16, #(\w+);ldr x17, \[x16(?:, #(\w+))?\]")
-_REGISTER = re.compile(r"\b[xw](19|2\d)\b")
+_REGISTER = re.compile(r"\b[xw]([12]?\d)\b")
+_ADVANCE = re.compile(r"(?:^add \w+, |\[)x([12]?\d), #(?:0x|[2-9])")
 _SLOT = re.compile(r"\[(sp|x29)(?:, #(-?\w+))?\]$")
 _WRITES_NO_REGISTER = re.compile(r"st\w+|c?cm[pn]|tst|[ct]bn?z|bl?r|prfm")
 
@@ -70,8 +71,11 @@ def effect(code: bytes, address: int) -> Effect | None:
             (reads if results else writes).extend(
                 Location(base, offset + 8 * n) for n in range(words)
             )
+        writes += map(Location, range(19)) if mnemonic in ("bl", "blr") else ()
         change = None if results and parts[0] == "sp" else 0
-        return Effect(_instruction(at, size, mnemonic, operands), reads, writes, change)
+        added = _ADVANCE.search(f"{mnemonic} {operands}")
+        advanced = Location(int(added[1])) if added else None
+        return Effect(_instruction(at, size, mnemonic, operands), reads, writes, change, advanced)
     return None
 
 
@@ -80,7 +84,8 @@ MACHINE = Machine(
     breakpoint_bytes=4,
     sampled_registers=(0, 0, 1, 2, 29, 31, 30),
     argument_registers=(0, 1, 2, 3, 4, 5),
-    preserved_registers={number: number for number in range(19, 30)},
+    general_registers={number: number for number in range(30)},
+    preserved_registers=frozenset(range(19, 30)),
     has_link_register=True,
     dwarf_stack_register=31,
     dwarf_frame_register=29,
@@ -90,4 +95,5 @@ MACHINE = Machine(
     stub_target=stub_target,
     rule_from_code=lambda *_: None,  # Compilers keep frame pointers here.
     effect=effect,
+    access_starts=(0,),  # The trap comes before it.
 )

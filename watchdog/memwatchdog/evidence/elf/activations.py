@@ -15,7 +15,7 @@ class Activation(NamedTuple):
     address: int
     """Where it goes on."""
     registers: dict[int, int]
-    """Those that calls preserve, as it has them, by DWARF's number."""
+    """Those that are known, by DWARF's number. Of a caller, only those that calls preserve."""
     sp: int
     slots: Sequence[int]
     """Its own part of the stack, from `sp` upward."""
@@ -56,7 +56,7 @@ def activations(
             return
         if not rule.saved and rule.frame_offset is not None:  # Only the frame pointer is known.
             saved, registers = {end + rule.frame_offset // 8: machine.dwarf_frame_register}, {}
-        registers = registers | {
+        registers = {n: registers[n] for n in machine.preserved_registers & registers.keys()} | {
             register: stack[slot]
             if 0 <= slot < len(stack)
             else registers.get(register, 0) * (slot < 0)
@@ -66,13 +66,13 @@ def activations(
         sp = cfa
 
 
-def still_needed(code: Code, address: int) -> list[Location]:
+def still_needed(code: Code, address: int) -> dict[Location, bool]:
     """Return the registers and slots that the code from here on reads before it overwrites them.
 
-    Whatever else a function holds may be left over from long ago. The nearest reads come first,
-    and the search ends at each jump through a register.
+    Whatever else a function holds may be left over from long ago. Each comes with whether the
+    code adds to it. The search ends at each jump through a register.
     """
-    machine, needed, seen = code.machine, list[Location](), {address}
+    machine, needed, seen = code.machine, dict[Location, bool](), {address}
     pending = [(address, 0, frozenset[Location]())]
     for at, moved, written in pending:  # It grows as the code is followed.
         effect = machine.effect(code.memory.read(at, MAX_INSTRUCTION_BYTES), at)
@@ -87,9 +87,19 @@ def still_needed(code: Code, address: int) -> list[Location]:
             ]
             for some in (effect.reads, effect.writes)
         )
-        needed += [each for each in reads if each not in written and each not in needed]
+        for each in set(reads) - written:
+            needed[each] = needed.get(each, False) or each == effect.advanced
         for onward in effect.instruction.successors:
             if onward not in seen and len(seen) < _MAX_STEPS:
                 seen.add(onward)
                 pending.append((onward, moved + effect.stack_change, written.union(writes)))
     return needed
+
+
+def just_stored(code: Code, address: int) -> list[Location]:
+    """Return the registers that the store used for which a watchpoint gave this address."""
+    for back in code.machine.access_starts:
+        effect = code.machine.effect(code.memory.read(address - back, back or 4), address - back)
+        if effect and back in (0, effect.instruction.size):
+            return [each for each in effect.reads if each.offset is None]
+    return []

@@ -42,13 +42,15 @@ class Location(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """What an instruction does to the preserved registers and to its function's stack slots."""
+    """What an instruction does to the general registers and to its function's stack slots."""
 
     instruction: Instruction
     reads: list[Location]
     writes: list[Location]
     stack_change: int | None = 0
     """What it adds to the stack pointer. None where that is not constant."""
+    advanced: Location | None = None
+    """A register to which it adds a constant above one, be it only to form an address."""
 
 
 class Machine(NamedTuple):
@@ -59,8 +61,10 @@ class Machine(NamedTuple):
     """perf's numbers for the result, three arguments, and the frame, stack and link registers."""
     argument_registers: tuple[int, ...]
     """perf's numbers for the first six arguments."""
-    preserved_registers: dict[int, int]
-    """perf's number for each register that a call leaves as it was, by DWARF's number."""
+    general_registers: dict[int, int]
+    """perf's number for each but the stack pointer, by DWARF's number."""
+    preserved_registers: frozenset[int]
+    """DWARF's numbers of those that a call leaves as they were."""
     has_link_register: bool
     dwarf_stack_register: int
     dwarf_frame_register: int
@@ -76,10 +80,10 @@ class Machine(NamedTuple):
     """Given a return address, how to find the caller, for code without an unwind table."""
     effect: Callable[[bytes, int], Effect | None]
     """Of the first instruction."""
+    access_starts: tuple[int, ...]
+    """How far before a watchpoint's sample the store of a register to a nearby field may start."""
 
     @property
     def all_sampled_registers(self) -> list[int]:
         """perf's numbers, in the order that a sample has them."""
-        return sorted(
-            {*self.sampled_registers, *self.argument_registers, *self.preserved_registers.values()}
-        )
+        return sorted({*self.sampled_registers, *self.general_registers.values()})

@@ -20,8 +20,11 @@ _STACK_REGISTER, _FRAME_REGISTER = 7, 6
 _MAX_STEPS = 2000
 _RELATIVE_SLOT = re.compile(r"qword ptr \[rip ([+-]) (\w+)\]")
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d")
-_PRESERVED = {"bx": 3, "bp": 6, "12": 12, "13": 13, "14": 14, "15": 15}
-_REGISTER = re.compile(r"\b[re](bx|bp|1[2-5])d?\b")
+_NAMES = ("ax", "dx", "cx", "bx", "si", "di", "bp", "sp", *map(str, range(8, 16)))  # As in DWARF.
+_PRESERVED = frozenset({3, 6, 12, 13, 14, 15})
+_GENERAL = r"([a-d]x|[sd]i|bp|[89]|1[0-5])"
+_REGISTER = re.compile(rf"\b[re]{_GENERAL}d?\b")
+_ADVANCE = re.compile(rf"(?:^add |\[)r{_GENERAL}(?:,| \+) (?:0x|[2-9])")
 _SLOT = re.compile(r"(\w+) ptr \[r([sb])p(?: ([+-]) (0x\w+|\d))?\]")
 
 
@@ -114,23 +117,25 @@ def _stack_change(mnemonic: str, operands: str) -> int | None:
 def effect(code: bytes, address: int) -> Effect | None:
     for at, size, mnemonic, operands in _read(code, address, 1):
         first, _, rest = operands.partition(", ")
-        overwrites = mnemonic.startswith(("mov", "lea", "pop")) or (mnemonic, first) == (
-            "xor",
-            rest,
-        )
-        reads, writes = _locations(operands), []
-        if overwrites and "[" in first:
+        overwrites = mnemonic.startswith(("mov", "lea", "pop", "cvt")) or ", " in rest
+        overwrites = overwrites or (mnemonic in ("xor", "sub", "sbb") and first == rest)
+        reads, writes = _locations(operands) * (mnemonic not in ("nop", "push")), []
+        if mnemonic == "call":
+            writes = [Location(n) for n in range(len(_NAMES)) if n not in _PRESERVED]
+        elif overwrites and "[" in first:
             writes = [each for each in _locations(first) if each.offset is not None]
             reads = [each for each in _locations(first) if each not in writes] + _locations(rest)
         elif overwrites:
             reads, writes = _locations(rest) * (first != rest), _locations(first)
         instruction = _instruction(at, size, mnemonic, operands)
-        return Effect(instruction, reads, writes, _stack_change(mnemonic, operands))
+        added = _ADVANCE.search(f"{mnemonic} {operands}")
+        advanced = Location(_NAMES.index(added[1])) if added else None
+        return Effect(instruction, reads, writes, _stack_change(mnemonic, operands), advanced)
     return None
 
 
 def _locations(operands: str) -> list[Location]:
-    found = [Location(_PRESERVED[name]) for name in _REGISTER.findall(operands)]
+    found = [Location(_NAMES.index(name)) for name in _REGISTER.findall(operands)]
     for width, base, sign, amount in _SLOT.findall(operands):
         register = _STACK_REGISTER if base == "s" else _FRAME_REGISTER
         offset = int(sign + (amount or "0"), 0)
@@ -143,7 +148,8 @@ MACHINE = Machine(
     breakpoint_bytes=8,
     sampled_registers=(0, 5, 4, 3, 6, 7, 7),  # ax, di, si, dx, bp, sp, and sp for no link register
     argument_registers=(5, 4, 3, 2, 16, 17),  # di, si, dx, cx, r8, r9
-    preserved_registers={3: 1, 6: 6, 12: 20, 13: 21, 14: 22, 15: 23},  # bx, bp, r12 to r15
+    general_registers={0: 0, 1: 3, 2: 2, 3: 1, 4: 4, 5: 5, 6: 6} | {n: n + 8 for n in range(8, 16)},
+    preserved_registers=_PRESERVED,
     has_link_register=False,
     dwarf_stack_register=_STACK_REGISTER,
     dwarf_frame_register=_FRAME_REGISTER,
@@ -153,4 +159,5 @@ MACHINE = Machine(
     stub_target=stub_target,
     rule_from_code=rule_from_code,
     effect=effect,
+    access_starts=(5, 4),  # The trap comes after it.
 )

@@ -84,7 +84,8 @@ def catch_births(
             word = block + nursery.offset + nursery.word
             if word not in vigils and len(vigils) < lookout.slots and lookout.may_arm:
                 kept.pop(word, None)
-                vigils[word] = _Vigil(block, lookout.arm(on_write(word), _STACK_BYTES))
+                vigils[word] = _Vigil(block, lookout.prepare(on_write(word), _STACK_BYTES))
+                lookout.enable(vigils[word].armed)
         for hit in lookout.hits():
             if vigil := vigils.get(hit.probe.address):
                 vigil.last = hit

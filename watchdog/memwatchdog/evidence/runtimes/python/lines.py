@@ -7,7 +7,8 @@ from itertools import takewhile
 
 from memwatchdog.evidence.runtimes.python import offsets as at
 from memwatchdog.evidence.runtimes.python.births import Birth, Nursery, catch_births
-from memwatchdog.evidence.runtimes.python.callers import CallerSearch, Sightings, Trail
+from memwatchdog.evidence.runtimes.python.callers import CallerSearch, Sightings
+from memwatchdog.evidence.runtimes.python.climbs import Climber, Trail
 from memwatchdog.evidence.runtimes.python.names import Names
 from memwatchdog.evidence.runtimes.python.objects import Object, ObjectReader
 from memwatchdog.evidence.runtimes.python.pools import PoolCount
@@ -20,7 +21,7 @@ from memwatchdog.evidence.trace.apis import Probe, Role
 from memwatchdog.model.frames import Frame, is_runtime
 from memwatchdog.model.objects import Retention
 
-_MAX_WATCHED = 3  # That leaves a slot for finding callers.
+_MAX_WATCHED = 2  # That leaves two slots for finding callers.
 _GROWING_SHARE = 0.6
 """Where a container keeps this share of what is put in, every line that adds is a right answer."""
 _RATE_TOLERANCE = 0.3
@@ -32,7 +33,14 @@ class LineSearch:
         self, reader: ObjectReader, names: Names, stacks: PythonStacks, lookout: Lookout
     ) -> None:
         self._reader, self._names, self._stacks, self._lookout = reader, names, stacks, lookout
-        self._callers = CallerSearch(lookout, stacks, reader.offsets, names.is_own)
+        self._climber = Climber(stacks, reader.offsets, names.is_own)
+
+    def _follow(
+        self, probes: Callable[[], list[Probe]], deadline: float, innermost: Frame | None = None
+    ) -> Sightings:
+        return CallerSearch(self._lookout, self._stacks, self._climber, probes, innermost).run(
+            deadline
+        )
 
     def _adopt(
         self, suspect: Suspect, frames: tuple[Frame, ...], trails: Iterable[Trail] = ()
@@ -49,14 +57,12 @@ class LineSearch:
         if variable := suspect.variable:
             value = self._reader.field(variable.place, Family.BYTEARRAY)
             word = value.address + at.SIZE if value else variable.place
-            found = self._callers.follow(lambda: [on_write(word)], deadline)
+            found = self._follow(lambda: [on_write(word)], deadline)
             self._adopt(suspect, self._only(found.trails), found.trails)
             return
         watched, started = suspect.containers[:_MAX_WATCHED], time.monotonic()
         before = sum(map(self._reader.length, watched))
-        found = self._callers.follow(
-            lambda: [on_write(self._gain_word(one)) for one in watched], deadline
-        )
+        found = self._follow(lambda: [on_write(self._gain_word(one)) for one in watched], deadline)
         gained = sum(map(self._reader.length, watched)) - before
         gained_meanwhile = gained * found.seconds / (time.monotonic() - started)
         counts_removals = watched[0].family in (Family.LIST, Family.DEQUE)
@@ -145,7 +151,7 @@ class LineSearch:
         python = _python_part(frames)
         if not python or self._names.is_own(python[0]):
             return frames
-        found = self._callers.follow(lambda: [Probe(address, Role.SITE)], deadline, python[0])
+        found = self._follow(lambda: [Probe(address, Role.SITE)], deadline, python[0])
         trail = self._only(found.trails)
         return frames[: frames.index(python[0])] + trail if trail else frames
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from memwatchdog.evidence.elf.activations import Activation, activations, still_needed
+from memwatchdog.evidence.elf.activations import Activation, activations, just_stored, still_needed
 from memwatchdog.evidence.elf.code import Code, Rewritten
 from memwatchdog.evidence.elf.machine import Flow, Location
 from memwatchdog.evidence.runtimes.python.bytecode import CodeIndex, CodeObject
@@ -53,11 +53,10 @@ class PythonStacks:
         self._loop = {(start, end), *self._cold_parts(start, end)}
         machine = code.machine
         columns = machine.all_sampled_registers
-        self._columns = {own: columns.index(n) for own, n in machine.preserved_registers.items()}
-        self._needed: dict[int, list[Location]] = {}
-        self._instruction_homes: Counter[Location] = Counter()
+        self._columns = {own: columns.index(n) for own, n in machine.general_registers.items()}
+        self._needed: dict[int, dict[Location, bool]] = {}
         self._frame_homes: Counter[Location] = Counter()
-        self._frames: dict[tuple[int, ...], tuple[Frame, CodeObject | None]] = {}
+        self._frames: dict[tuple[int, int], tuple[Frame, CodeObject]] = {}
         self._shown: dict[int, tuple[Frame, ...] | None] = {}
 
     def _cold_parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -75,7 +74,8 @@ class PythonStacks:
         registers = {own: hit.registers[column] for own, column in self._columns.items()}
         if hit.probe.role is Role.WATCH:  # Rules are looked up just before a return address.
             return activations(self.code, hit.ip + 1, hit.sp, hit.stack, registers, hit.caller)
-        return activations(self.code, hit.caller, hit.sp, hit.stack, registers)
+        preserved = {own: registers[own] for own in self.code.machine.preserved_registers}
+        return activations(self.code, hit.caller, hit.sp, hit.stack, preserved)
 
     def walk(self, hit: Hit) -> Iterator[tuple[int, Position | None]]:
         """Yield each return address, innermost first, with a position where it is the loop's."""
@@ -98,22 +98,35 @@ class PythonStacks:
     def positions(self, hit: Hit) -> Iterator[Position]:
         return (position for _, position in self.walk(hit) if position)
 
-    def _running(self, loop: Activation, resumes_at: int) -> tuple[Frame, CodeObject | None]:
-        """Only a pointer that the loop will use again is certain to be current. Where it will use
-        none, because it is about to enter a function, one is taken from its usual place."""
-        if len(self._needed) > _MAX_CACHED or len(self._frames) > _MAX_CACHED:
-            self._needed, self._frames = {}, {}
-        if is_new := resumes_at not in self._needed:
-            self._needed[resumes_at] = still_needed(self.code, resumes_at)
-        places = self._needed[resumes_at]
-        found = self._pointers(loop, places)
-        if is_new:
-            self._instruction_homes.update({places[index] for index, _, _ in found})
-        if not found:
-            found = self._pointers(
-                loop, [home for home, _ in self._instruction_homes.most_common(1)]
+    def storing(self, hit: Hit) -> Position | None:
+        """Return the position that the loop was noting in a frame, at a watchpoint on that copy."""
+        loop = next(self._activations(hit))
+        values = list(
+            map(
+                loop.value,
+                just_stored(self.code, hit.ip)
+                if self._is_loop(loop.address) or self._tail_calls
+                else [],
             )
-        offsets, owners = [offset for _, _, offset in found], {owner for _, owner, _ in found}
+        )
+        found = {(owner, offset) for _, owner, offset in self._index.locate(values)}
+        return Position(*self._frame(*found.pop()), loop) if len(found) == 1 else None
+
+    def _frame(self, owner: int, offset: int) -> tuple[Frame, CodeObject]:
+        if (owner, offset) not in self._frames:
+            if len(self._frames) > _MAX_CACHED:
+                self._frames.clear()
+            self._frames[owner, offset] = self._index[owner].frame(offset), self._index[owner]
+        return self._frames[owner, offset]
+
+    def _running(self, loop: Activation, resumes_at: int) -> tuple[Frame, CodeObject | None]:
+        """Only a pointer that the loop will use again is current. Others are often left over."""
+        if resumes_at not in self._needed:
+            if len(self._needed) > _MAX_CACHED:
+                self._needed.clear()
+            self._needed[resumes_at] = still_needed(self.code, resumes_at)
+        found = self._pointers(loop, self._needed[resumes_at])
+        offsets, owners = [offset for _, offset in found], {owner for owner, _ in found}
         if len(owners) > 1 and not self.inlines_calls:
             frames = (
                 self._reader.space.word(v + self._reader.offsets.frame_code) for v in _values(loop)
@@ -121,14 +134,20 @@ class PythonStacks:
             owners &= {*_values(loop), *frames}
         if len(owners) != 1 or max(offsets) - min(offsets) > _INSTRUCTION_BYTES:
             return UNKNOWN, None
-        if (key := (*owners, max(offsets))) not in self._frames:
-            code = self._index[key[0]]
-            self._frames[key] = code.frame(key[1] - 2), code
-        return self._frames[key]
+        return self._frame(owners.pop(), max(offsets))
 
-    def _pointers(self, loop: Activation, places: list[Location]) -> list[tuple[int, int, int]]:
-        """One to the very start of the bytecode is kept for jumps, and says nothing."""
-        return [one for one in self._index.locate(list(map(loop.value, places))) if one[2]]
+    def _pointers(self, loop: Activation, places: dict[Location, bool]) -> list[tuple[int, int]]:
+        """Return the code object and the instruction of each pointer into bytecode.
+
+        It points past the instruction's start, unless from 3.11 it is still to be advanced. One to
+        the very start of the bytecode is kept for jumps, and says nothing.
+        """
+        order, may_lag = list(places), self.inlines_calls
+        return [
+            (owner, offset - 2 * (not (may_lag and places[order[index]])))
+            for index, owner, offset in self._index.locate(list(map(loop.value, order)))
+            if offset
+        ]
 
     def frame_address(self, position: Position) -> int | None:
         """Return where the frame lay on the thread's stack of frames, from 3.11.
@@ -138,12 +157,7 @@ class PythonStacks:
         code, loop, space = position.code, position.activation, self._reader.space
         if not code or code.suspends:
             return None
-        base = self.code.machine.dwarf_stack_register
-        places = [
-            *map(Location, loop.registers),
-            *(Location(base, 8 * n) for n in range(len(loop.slots))),
-        ]
-        values = dict(zip(places[:_MAX_PLACES], _values(loop), strict=False))
+        values = self._by_place(loop)
         offset = self._reader.offsets.frame_code
         intact = {
             v
@@ -155,8 +169,17 @@ class PythonStacks:
                 {p: 1 if v in intact else -_DISSENT for p, v in values.items()}
             )
             return intact.pop()
-        home = max(values, key=self._frame_homes.__getitem__)
+        return self.usual_frame_address(loop)
+
+    def usual_frame_address(self, loop: Activation) -> int | None:
+        values = self._by_place(loop)
+        home = max(values, key=self._frame_homes.__getitem__, default=Location(0))
         return values[home] if self._frame_homes[home] > 0 else None
+
+    def _by_place(self, loop: Activation) -> dict[Location, int]:
+        base = self.code.machine.dwarf_stack_register
+        slots = (Location(base, 8 * n) for n in range(_MAX_PLACES))
+        return dict(zip([*map(Location, loop.registers), *slots], _values(loop), strict=False))
 
     def _is_frame(self, address: int) -> bool:
         """Functions and stack slots point to code objects too, but have no globals beside that."""

@@ -1,7 +1,7 @@
 """Breakpoints and watchpoints on a Python's threads, within the one budget for tracing."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from memwatchdog.evidence.allocators.base import Watchpoint
 from memwatchdog.evidence.trace.apis import Probe, Role
@@ -11,7 +11,8 @@ from memwatchdog.evidence.trace.samples import Hit
 from memwatchdog.evidence.trace.threads import Threads
 
 _TICK_S = 0.02
-_MAX_HITS = 96  # For one probe at a time: each carries a stack, and all must fit their rings.
+_RING_BYTES, _FEW_HITS = 512 * 1024, 32
+"""Each hit carries a stack, so a probe gets about as many at a time as its ring holds."""
 _LEAST_HITS = 8
 _MAX_THREADS = 64
 _MAX_INHERITED_EVENTS = 512
@@ -30,31 +31,36 @@ class Lookout:
         self.slots = probes.slots
         self._known = set(threads.list_all())
         self._polled_at = time.monotonic()
-        self.inherits = False
-        """Whether threads come and go, so that probes must pass to those that are born."""
 
     @property
     def may_arm(self) -> bool:
         return self._budget.credit > _LEAST_CREDIT and not self._budget.is_overdrawn
 
-    def arm(self, probe: Probe, stack_bytes: int, thread: int | None = None) -> Armed:
-        """Arm on one thread, or on all that run."""
+    def free_slots(self, thread: int) -> int:
+        armed = self._probes.armed
+        return self.slots - sum(each.is_inherited or thread in each.threads for each in armed)
+
+    def prepare(self, probe: Probe, stack_bytes: int, thread: int | None = None) -> Armed:
+        """Prepare it on one thread, or on all that run. Where threads come and go, they inherit."""
         self._threads.refresh()
         everyone, cpus = self._threads.list_all(), self._threads.cpus
         are_born = self._probes.births > 1 or not self._known.issuperset(everyone)
-        self.inherits = are_born and len(everyone) * len(cpus) <= _MAX_INHERITED_EVENTS
-        if self.inherits or len(everyone) <= _MAX_THREADS:
-            chosen = [thread] if thread and not self.inherits else everyone
+        inherits = are_born and len(everyone) * len(cpus) <= _MAX_INHERITED_EVENTS
+        if inherits or len(everyone) <= _MAX_THREADS:
+            chosen = [thread] if thread and not inherits else everyone
         else:
             chosen = [thread] if thread else self._threads.running()[:_MAX_THREADS]
-        hits = min(self._budget.burst_hits // self.slots, _MAX_HITS)
+        hits = min(
+            self._budget.burst_hits // self.slots, max(_RING_BYTES // stack_bytes, _FEW_HITS)
+        )
         caps = share_out(hits, dict.fromkeys(chosen, 1.0), _LEAST_HITS)
-        inherit_on = cpus if self.inherits else None
-        armed = self._probes.prepare(
+        inherit_on = cpus if inherits else None
+        return self._probes.prepare(
             probe, caps, stack_bytes=stack_bytes, refills=True, inherit_on=inherit_on
         )
-        self._probes.enable(armed)
-        return armed
+
+    def enable(self, *armed: Armed) -> None:
+        self._probes.enable(*armed)
 
     def disarm(self, *armed: Armed) -> None:
         self._probes.disarm(*armed)
@@ -63,8 +69,8 @@ class Lookout:
         self.disarm(*self._probes.armed)
         self._probes.poll()
 
-    def hits(self) -> Iterator[Hit]:
-        """Wait a moment, and yield what came, in the order of time."""
+    def hits(self) -> list[Hit]:
+        """Wait a moment, and return what came, in the order of time."""
         self._check()
         self._probes.wait(_TICK_S)
         news, now = self._probes.poll()
@@ -76,4 +82,4 @@ class Lookout:
         self._polled_at = now
         if self._budget.is_overdrawn:
             self.disarm(*self._probes.armed)
-        return (each for each in news if isinstance(each, Hit))
+        return [each for each in news if isinstance(each, Hit)]
