@@ -16,7 +16,7 @@ from memwatchdog.analysis.rules.daily import DailyRise
 from memwatchdog.analysis.rules.results import at_least
 from memwatchdog.analysis.rules.steady import SteadyRise
 from memwatchdog.analysis.rules.steps import StepRise
-from memwatchdog.model.units import MINUTE
+from memwatchdog.model.units import DAY, MINUTE
 
 LISTS = (
     (SteadyRise, "rules"),
@@ -30,8 +30,11 @@ NAMES = (
     *dict.fromkeys(rule.__name__ for owner, name in LISTS for rule in getattr(owner, name)),
     "beyond_known_cycle",
 )
-SETTINGS = ("min_growth", "daily_growth")
-"""These apply `min_growth` and `min_duration` as the user set them, so they stay in any case."""
+KEPT = ("min_growth", "days_add_up", "daily_growth", "_over_dips", "still_rising")
+"""The first three apply `min_growth` and `min_duration` as the user set them. `_over_dips` is the
+quick measure of noise, which spares the work of the others. Without `still_rising`, a leak under
+a daily cycle alerts again and again, which tests/unit/detection/test_scales.py shows.
+"""
 FINDERS = [measure.__name__ for measure in steady.NOISE_MEASURES]
 """These let leaks through, so they are tried on leaks. The others are tried on healthy programs."""
 SETS = "tuning,development,field,lookalikes,synthetic,days,fills"
@@ -65,6 +68,7 @@ def faults(case: cases.Case) -> dict[str, float]:
         "found minutes later": sum(score.delays.values()) // (2 * MINUTE),
         "false alarm": len(score.false_alarms),
         "wrongly confirmed": len(score.falsely_confirmed),
+        "cleared minutes later": sum(min(s, DAY) for s in score.times_to_clear.values()) // MINUTE,
         "slow to clear": sum(s > scores.LONGEST_CLEARING_S for s in score.times_to_clear.values()),
     }
 
@@ -102,7 +106,7 @@ def main() -> None:
     parser.add_argument("rules", nargs="*", metavar="RULE", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--sets", default=SETS, help="tried in order, until one gets worse")
     arguments = parser.parse_args()
-    unproven = [name for name in arguments.rules or NAMES if name not in SETTINGS]
+    unproven = [name for name in arguments.rules or NAMES if name not in KEPT]
     for group in arguments.sets.split(","):
         for case in cases.load(group) if unproven else ():
             names = [name for name in unproven if (name in FINDERS) == (case.onset is not None)]

@@ -28,6 +28,7 @@ def fills(rng: Random) -> dict[str, tuple[Shape, float]]:
             straight, ramp(-rate * u(0.5, 1), end, 2 * end), walk(rng, size / 50, 20)
         ),
     }
+    found["load that ends at once"] = total(straight, steps([end], [-size]))
     return {name: (shape, end) for name, shape in found.items()}
 
 
@@ -64,6 +65,12 @@ def lookalikes(rng: Random) -> dict[str, Shape]:
         "sawtooth in step with the samples": teeth(
             rng, size, rng.choice([20, 30, 60]) * u(0.997, 1.003)
         ),
+        "fill with a slow tail, noise": total(
+            ramp(size / HOUR, 0, u(28, 32) * MINUTE),
+            ramp(size / HOUR * u(0.3, 0.6), 0, 55 * MINUTE),
+            walk(rng, size / 100, 20),
+        ),
+        "very slow cache, noise": total(fill(size, u(45, 65) * MINUTE), walk(rng, size / 300, 20)),
     }
 
 
