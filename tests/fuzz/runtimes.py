@@ -2,7 +2,7 @@
 
 import json
 import struct
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from memwatchdog.evidence.debuginfo.lookup import replies
@@ -10,8 +10,11 @@ from memwatchdog.evidence.debuginfo.protocol import Request, WantedLibrary
 from memwatchdog.evidence.runtimes.java import objects as java
 from memwatchdog.evidence.runtimes.java.visits import parse_perf_map
 from memwatchdog.evidence.runtimes.node import objects as node
+from memwatchdog.evidence.runtimes.python.bytecode import line_ranges
 from tests.live import test_hostile_runtimes as hostile
 from tests.live.test_hostile_process import Damaged, places_read
+from tests.support import damaged_python
+from tests.support.pythons import start_app
 from tests.support.runtimes import (
     build_id_of,
     go_shop,
@@ -31,20 +34,43 @@ def edited(original, data):
     return bytes(changed)
 
 
-def running(examine, command, _):
+def replaced_words(places, data):
     """An input says which words of a real process read as something else."""
+    return [
+        (places[at % len(places)], places[word % len(places)] if points % 2 else word)
+        for at, points, word in struct.iter_unpack("<HBQ", data[: len(data) // 11 * 11])
+    ][:50]
+
+
+def running(examine, command, _):
     specimen = Specimen(*command())
     wait_for(lambda: examine(Damaged(specimen.pid)))
     places, _ = places_read(examine, specimen.pid)
 
     def attempt(data):
-        words = [
-            (places[at % len(places)], places[word % len(places)] if points % 2 else word)
-            for at, points, word in struct.iter_unpack("<HBQ", data[: len(data) // 11 * 11])
-        ]
-        examine(Damaged(specimen.pid, words[:50]))
+        examine(Damaged(specimen.pid, replaced_words(places, data)))
 
     return [bytes(range(242)), bytes(110)], attempt
+
+
+def python(_):
+    app = start_app("attribute", "class_dict", "cache")
+    places, _ = damaged_python.places_read(app.pid)
+
+    def attempt(data):
+        with closing(damaged_python.DamagedSpace(app.pid, replaced_words(places, data))) as space:
+            assert all(map(str.isprintable, damaged_python.examine(space)))
+
+    return [bytes(range(242)), bytes(110)], attempt
+
+
+def python_line_tables(_):
+    def attempt(data):
+        for minor in (9, 10, 11):
+            ends = [end for end, _ in line_ranges(data[:2000], minor, 1)]
+            assert ends == sorted(ends)
+
+    return [running.__code__.co_linetable], attempt
 
 
 def flight_recording(scratch):
@@ -91,7 +117,10 @@ def debug_information(scratch):
     return [bytes(range(20))], attempt
 
 
-TARGETS = {one.__name__: one for one in (flight_recording, runtime_replies, debug_information)} | {
+TARGETS = {
+    one.__name__: one
+    for one in (python, python_line_tables, flight_recording, runtime_replies, debug_information)
+} | {
     "go": partial(running, hostile.examine_go, lambda: (go_shop(cgo=True), "cache")),
     "node": partial(running, hostile.examine_node, lambda: node_shop("handler")),
 }

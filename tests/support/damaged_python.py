@@ -1,0 +1,59 @@
+"""Studies a real Python's objects while some of its words read as something else."""
+
+import struct
+import time
+from contextlib import closing
+
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.evidence.runtimes.base import Inquiry
+from memwatchdog.evidence.runtimes.python.interpreter import Interpreter
+from memwatchdog.evidence.runtimes.python.space import AddressSpace, Unreadable
+from memwatchdog.evidence.runtimes.python.study import Study
+from memwatchdog.evidence.trace.inference.growth import MIN_READINGS
+from memwatchdog.model.blame import Hints, Method
+from memwatchdog.probe.procfs import ProcFS
+
+PROCFS = ProcFS()
+PATIENCE_S = 15
+
+
+class DamagedSpace(AddressSpace):
+    def __init__(self, pid, words=()):
+        self.pid, self.modules = pid, Modules(PROCFS, Memory(pid))
+        self.damage = {address: struct.pack("<Q", word % 2**64) for address, word in words}
+        self.reads = set()
+        super().__init__(PROCFS, self.modules)
+        self.deadline = time.monotonic() + PATIENCE_S
+
+    def read_into(self, address, buffer):
+        count = super().read_into(address, buffer)
+        self.reads.add((address, count))
+        for place, word in self.damage.items():
+            if address <= place <= address + count - 8:
+                buffer[place - address : place - address + 8] = word
+        return count
+
+
+def examine(space):
+    """Return what a report would say of each growing type, or the note of why it cannot."""
+    key, modules = PROCFS.key(space.pid), space.modules
+    inquiry = Inquiry(PROCFS, key, modules, 1, print, Method.BREAKPOINTS, Hints(), attach=False)
+    try:
+        study = Study(inquiry, Interpreter.find(modules), space)
+        for _ in range(MIN_READINGS + 1):
+            time.sleep(0.05)  # It is growth over time that is looked for.
+            study.count()
+        suspects = study.retention.explain(study.suspects(0), study.census.seconds)
+    except Unreadable as trouble:
+        return [str(trouble)]
+    return [one.growth().summary for one in suspects]
+
+
+def places_read(pid):
+    """Return the words of each object that a healthy run reads, and those that it reads alone."""
+    with closing(DamagedSpace(pid)) as space:
+        assert any("are kept in app." in text for text in examine(space))
+    objects = [(start, size) for start, size in space.reads if size <= 640]
+    words = {start + at for start, size in objects for at in range(0, size - 7, 8)}
+    return sorted(words), sorted(start for start, size in objects if size <= 24)
