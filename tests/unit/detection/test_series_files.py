@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatchdog.importers import read
-from memwatchdog.importers.source import Hints, Source
+from memwatchdog.importers.source import ReadOptions, Source
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.lines import split_lines
 from memwatchdog.model.sample import Sample
@@ -22,7 +22,7 @@ EXPECTED = [(time, round(mib * MIB)) for time, mib in POINTS]
 
 def load(text, **hints):
     data = text.encode() if isinstance(text, str) else text
-    source = Source("file", Hints(**hints))
+    source = Source("file", ReadOptions(**hints))
     lines = split_lines([data], "file", max_bytes=GIB, max_line=MIB)
     series = {}
     for name, sample in read.read_series(lines, source):
@@ -195,7 +195,7 @@ def test_what_is_no_series_is_refused_with_the_cause(text, cause):
 def test_a_last_row_that_is_cut_short_is_left_out_with_a_note():
     series, notes = load(table() + "2024-04-14 00:01:00")
     assert sum(map(len, series.values())) == len(POINTS)
-    assert notes == ["Unreadable rows left out: 1, first on line 10: it is cut short."]
+    assert notes[1:] == ["Unreadable rows left out: 1, first on line 10: it is cut short."]
 
 
 def test_too_many_series_are_refused(monkeypatch):

@@ -1,7 +1,7 @@
 """Recorded samples through the daemon's own monitor."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from memwatchdog.analysis.monitor import Monitor
@@ -155,10 +155,15 @@ def replay(
     *,
     explain: bool = False,
 ) -> list[Replayed]:
-    """Return a result for each name among the rows, in order of first appearance."""
+    """Return a result for each name among the rows, in order of first appearance.
+
+    A series of GPU memory alone takes the limits as its own.
+    """
     runs: dict[str, _SeriesReplay] = {}
     for name, sample in rows:
         if name not in runs:
-            runs[name] = _SeriesReplay(rules, limits, sample.time, explain)
+            on_gpu = sample.judged_bytes is None and sample.gpu_bytes is not None
+            own = [replace(limit, signal=Signal.GPU) for limit in limits] if on_gpu else limits
+            runs[name] = _SeriesReplay(rules, own, sample.time, explain)
         runs[name].observe(sample)
     return [run.result(name) for name, run in runs.items()]

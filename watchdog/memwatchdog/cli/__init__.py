@@ -16,8 +16,8 @@ COMMANDS = {
     "watch": "Live view of one process: chart, verdict, what grows.",
     "run": "The daemon: alerts, evidence and metrics.",
     "status": "What a running daemon sees.",
-    "check": "Soak-test gate for CI.",
-    "analyze": "Replay a recorded series through the detector.",
+    "check": "Gate for CI: fail on a leak, or on a fatter release.",
+    "analyze": "Judge a recording: top, ps, docker stats, tegrastats, CSV, logs.",
     "inspect": "Memory by region, library and mapping.",
     "blame": "Which library and call stack keep memory.",
     "dump": "Take a core or a heap census now.",
@@ -81,5 +81,10 @@ def main() -> None:
 
     \b
     Example:
-      memwatchdog watch trtserver
+      memwatchdog watch trtserver     Is this process leaking?
+      memwatchdog blame trtserver     Which library and line did it?
+      memwatchdog run                 What on this machine is leaking?
+      memwatchdog analyze top.txt     Does this recording show a leak?
+      memwatchdog triage asan.log     Whose are the leaks in this log?
+      memwatchdog check -- ./server   Does this release leak, or is it fatter?
     """

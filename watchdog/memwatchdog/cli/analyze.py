@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memwatchdog.cli.common import config_option, json_option, print_json
-from memwatchdog.cli.replaying import open_recording, series_options
+from memwatchdog.cli.recording_options import open_recording, series_options
 from memwatchdog.model.errors import CannotDo
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.text import printable
@@ -26,16 +26,25 @@ if TYPE_CHECKING:
 def command(
     file: Path, config_file: Path | None, explain: bool, as_json: bool, **options: Any
 ) -> None:
-    """Replay a recorded series through the daemon's detector.
+    """Say whether a recording of memory shows a leak, by the daemon's own rules.
 
-    FILE is a CSV file with a time and a memory column, Grafana's export, the JSON of a Prometheus
-    range query, or the output of pidstat -r, psrecord or mprof. With - it is standard input.
+    \b
+    FILE, or - for standard input, is recognised by its content:
+      a tool's output   top -b, ps, pidstat -r, pmap -x, free, sar -r,
+                        docker stats, kubectl top, nvidia-smi, tegrastats,
+                        massif, psrecord, mprof; also in a loop with `date`
+      a table           CSV with a time and a memory column, Grafana's export
+      a log             lines such as "RSS: 300 MB" or "rss_kb=307200"
+      Prometheus        the JSON of a range query
 
-    Exits 1 if an alert was raised, and 3 if the series is too short for a verdict.
+    It says which column, unit and clock it took, and asks where the file leaves that open. It
+    exits 1 if an alert was raised, and 3 if the series is too short for a verdict.
+
+    For a log of LeakSanitizer or Valgrind, use `triage`. For smaps, use `inspect`.
 
     \b
     Example:
-      pidstat -r -p 4242 5 720 > soak.txt
+      top -b -d 5 -n 720 -p 4242 > soak.txt
       memwatchdog analyze soak.txt --limit 2GiB
     """
     from memwatchdog.analysis.replay import replay
@@ -47,7 +56,7 @@ def command(
     for note in source.notes:
         click.echo(printable(note), err=True)
     if as_json:
-        print_json(replays.document(results, rules, source.notes, explain=explain))
+        print_json(replays.document(results, rules, source, explain=explain))
     else:
         replays.show(results, explain=explain)
     if any(result.alerts for result in results):

@@ -6,6 +6,7 @@ import click
 
 from memwatchdog.analysis.attribution import attribute, present, summarize, top_mappings
 from memwatchdog.cli.common import duration, json_option, print_json, read_lines
+from memwatchdog.importers import pmap
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.layout import Growth, Layout, MappingUse
 from memwatchdog.model.regions import Placed, place
@@ -29,7 +30,8 @@ def command(
 ) -> None:
     """Memory by region, library and mapping; with two readings, what changed.
 
-    PROCESS is a pid or a name. A file holds smaps or smaps_rollup, and - is standard input.
+    PROCESS is a pid or a name. A file holds smaps, smaps_rollup or `pmap -x`; - is standard
+    input.
 
     \b
     Example:
@@ -68,7 +70,8 @@ def _read_file(name: str) -> list[Placed]:
     lines = read_lines(
         Path(name), max_bytes=saved_smaps.MAX_FILE_BYTES, max_line=saved_smaps.MAX_LINE_BYTES
     )
-    return list(place(saved_smaps.parse_saved(lines, "standard input" if name == "-" else name)))
+    shown = "standard input" if name == "-" else name
+    return list(place(saved_smaps.parse_saved(pmap.as_smaps(lines), shown)))
 
 
 def _read_process(process: str, wait_s: float | None) -> list[list[Placed]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memwatchdog.cli.common import config_option, json_option, print_json, symbols_option
-from memwatchdog.cli.replaying import open_recording, series_options
+from memwatchdog.cli.recording_options import open_recording, series_options
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.text import printable
 

@@ -4,66 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memwatchdog.importers import numbers, times
+from memwatchdog.importers import numbers, times, titles
 from memwatchdog.importers.source import Source
+from memwatchdog.importers.titles import words
 from memwatchdog.model.sample import COLUMNS
 
-_TIME = {"time", "timestamp", "date", "datetime", "ts", "t", "epoch", "elapsed", "uptime", "when"}
-_PID = {"pid", "process id", "tgid"}
-_LABEL = {
-    "name", "process", "process name", "comm", "command", "cmd", "program", "service", "target",
-    "series", "metric", "app", "container", "container name", "pod", "job", "instance", "host",
-    "hostname", "namespace", "unit", "worker", "proc", "proc name", "procname", "exe", "executable",
-    "application", "app name", "service name", "pod name", "program name", "image name",
-}  # fmt: skip
-_MEMORY_BEST_FIRST = (
-    {"anon", "anonymous", "rssanon"},
-    {"rss", "vmrss", "resident", "res", "real", "working", "wss"},
-    {"pss", "uss", "private"},
-    {"mem", "memory", "ram", "memused", "kbmemused", "heap", "used"},
-    {"vsz", "vms", "virt", "virtual", "vmsize"},
-)
-_NOT_USE = {
-    "%", "percent", "percentage", "pct", "free", "available", "avail", "limit", "request", "cpu",
-    "cache", "cached", "buffers", "swap", "disk", "partition", "io",
-}  # fmt: skip
-_COUNTS = {
-    "fds": "descriptors",
-    "descriptors": "descriptors",
-    "threads": "threads",
-    "mappings": "mappings",
-}
-
-
-def words(title: str) -> list[str]:
-    """Split "usedMemory (MiB)" into used, memory, mib."""
-    title = re.sub(r"[kKMGT]i?B", lambda unit: f" {unit[0].lower()} ", title)
-    return re.findall(r"[^\W_]+|%", re.sub(r"([a-z])([A-Z])", r"\1 \2", title).lower())
-
-
-def field_for(title: str) -> str:
-    """Return the field of a sample that a column or a metric with this title fills."""
-    parts = words(title.partition("{")[0])
-    if "_".join(parts) in COLUMNS and parts[0] not in (
-        "file",
-        "shmem",
-        "swap",
-        "virtual",
-    ):
-        return "_".join(parts)
-    return _COUNTS.get(parts[-1], "rss_bytes") if parts else "rss_bytes"
-
-
-def unit_in(title: str) -> int | None:
-    parts = words(title.partition("{")[0])
-    if parts[:1] == ["kbmemused"]:  # sar
-        return 1024
-    if parts in (["mem", "real"], ["mem", "virtual"]):  # psrecord
-        return 2**20
-    if len(parts) > 1 and parts[-1] in ("k", "m", "g"):
-        return numbers.HEADER_UNITS[f"{parts[-1]}b"]
-    known = (part for part in reversed(parts) if part != "b" or "(B)" in title or "[B]" in title)
-    return next(filter(None, map(numbers.HEADER_UNITS.get, known)), None)
+_NOT_THE_TIME = {"start", "started", "stime", "lstart", "start time", "cputime", "cpu time"}
+_DEVICES = {"index", "gpu", "gpu index", "gpu id", "device"}
+_NUMBERING = {"index", "idx", "id", "gpu", "device", "rank", "node", "shard", "replica", "port"}
+_MAX_TURNS = 64
+"""A column with more values than this is a measure, and does not tell series apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +41,11 @@ class Column:
     def has_units(self) -> bool:
         return any((numbers.split_amount(cell) or "  ")[1].strip() for cell in self.cells[:20])
 
+    @property
+    def holds_amounts(self) -> bool:
+        in_bytes = (re.fullmatch(r"\d{7,}(\.\d+)?", cell) for cell in self.cells[:20])
+        return self.is_numeric and (self.has_units or all(in_bytes))
+
 
 def named(source: Source, columns: Sequence[Column], title: str, flag: str) -> Column:
     found = [column for column in columns if column.title == title]
@@ -105,57 +60,74 @@ def listed(columns: Sequence[Column]) -> str:
     return ", ".join(repr(column.title[:60]) for column in columns[:20]) + more
 
 
-def names_time(titles: Sequence[str]) -> bool:
-    return any(_TIME & set(words(title)) for title in titles)
-
-
 def find_time(source: Source, columns: Sequence[Column]) -> list[Column]:
     """Return the time's column, or those of the date and the time of day."""
-    if source.hints.time_column:
-        return [named(source, columns, source.hints.time_column, "--time-column")]
+    if source.options.time_column:
+        return [named(source, columns, source.options.time_column, "--time-column")]
+    columns = [column for column in columns if column.key not in _NOT_THE_TIME]
     written = [column for column in columns if column.is_written_time]
     clocks = [column for column in written if ":" in column.cells[0]]
     dates = [column for column in written if column not in clocks]
     if clocks and dates and not re.search(r"\d[-/.]\d+[-/.]", clocks[0].cells[0]):
         return [dates[0], clocks[0]]
     numeric = [c for c in columns if c.is_numeric and not c.has_units and "cpu" not in c.key]
-    titled = [c for c in numeric if _TIME & set(words(c.title)) or c.key in times.UNITS]
+    titled = [c for c in numeric if titles.TIME & set(words(c.title)) or c.key in times.UNITS]
     unix = [
         c for c in numeric[:1] if re.fullmatch(r"[12]\d{9}(\d{3})?([.,]\d+)?", c.cells[0].strip())
     ]
-    found = clocks + titled + dates + [c for c in unix if _rank(c) is None]
+    found = clocks + titled + dates + [c for c in unix if titles.rank(c.title) is None]
     if not found:
         raise source.error(
-            "has no column that is clearly the time", f"Give --time-column one of {listed(columns)}"
+            "has no column that is clearly the time",
+            f"Give --time-column one of {listed(columns)}, or --interval between rows",
         )
     return [next((column for column in found if len(set(column.cells)) > 1), found[0])]
 
 
-def find_labels(columns: Sequence[Column], time: Column) -> tuple[list[Column], Column | None]:
+def find_labels(
+    source: Source, columns: Sequence[Column], when: Sequence[Column]
+) -> tuple[list[Column], Column | None]:
     """Return the columns that name the process, and the one with its pid."""
-    pid = next((column for column in columns if column.key in _PID), None)
-    labels = [column for column in columns if column.key in _LABEL and column.cells]
-    if all(_rank(column) is None for column in columns):
+    pid = next((column for column in columns if column.key in titles.PID), None)
+    if source.options.series_column:
+        chosen = named(source, columns, source.options.series_column, "--series-column")
+        return ([], pid) if chosen is pid else ([chosen], pid)
+    labels = [column for column in columns if column.key in titles.LABEL and column.cells]
+    if all(titles.rank(column.title) is None for column in columns):
         # A dashboard titles each column of amounts by its series, which may be called "worker".
-        labels = [column for column in labels if not _holds_amounts(column)]
-    if not labels and not pid:
-        texts = (c for c in columns if c.cells and not (c.is_numeric or c.is_written_time))
-        labels = [column for column in texts if _takes_turns(column.cells, time.cells)][:1]
-    return labels, pid
+        labels = [column for column in labels if not column.holds_amounts]
+    known = [*labels, *filter(None, [pid])]
+    others = [c for c in columns if c not in (*known, *when) and _may_be_a_name(c)]
+    others.sort(key=lambda column: column.key not in _DEVICES)
+    return labels + [c for c in others if _tells_apart(c, known, when[-1])][:1], pid
 
 
-def _holds_amounts(column: Column) -> bool:
-    in_bytes = (re.fullmatch(r"\d{7,}(\.\d+)?", cell) for cell in column.cells[:20])
-    return column.is_numeric and (column.has_units or all(in_bytes))
-
-
-def _takes_turns(cells: Sequence[str], moments: Sequence[str]) -> bool:
-    """Words that differ between rows of one time, or come round in order, can only be names."""
-    if len(set(cells[:2])) < 2:
+def _may_be_a_name(column: Column) -> bool:
+    if not column.cells or column.is_written_time or len(set(column.cells)) > _MAX_TURNS:
         return False
-    count = len(set(cells))
-    in_order = len(cells) >= 3 * count and cells[count:] == cells[:-count]
-    return in_order or 3 * len(set(moments)) <= 2 * len(moments)
+    if not column.is_numeric:
+        return not any(cell[:1].isdigit() and cell[-1:] in "%BW" for cell in column.cells[:20])
+    measure = titles.rank(column.title) is not None or titles.is_other_quantity(column.title)
+    numbered = column.title.startswith("column ") or _NUMBERING & set(words(column.title))
+    small = all(cell.isdecimal() and len(cell) < 6 for cell in column.cells)
+    return bool(numbered) and small and not measure
+
+
+def _tells_apart(column: Column, known: Sequence[Column], time: Column) -> bool:
+    """Values that differ between rows of one time, or come round in order, can only be names."""
+    rows = zip(column.cells, time.cells, *(label.cells for label in known), strict=False)
+    series: dict[tuple[str, ...], list[tuple[str, str]]] = {}
+    for cell, moment, *name in rows:
+        series.setdefault(tuple(name), []).append((cell, moment))
+    for readings in series.values():
+        cells, count = [cell for cell, _ in readings], len({cell for cell, _ in readings})
+        if count < 2 or len(cells) < 2 * count:
+            continue
+        in_order = len(cells) >= 3 * count and cells[count:] == cells[:-count]
+        shared = 3 * len({moment for _, moment in readings}) <= 2 * len(readings)
+        if in_order or (shared and 10 * len(set(readings)) >= 9 * len(readings)):
+            return True
+    return False
 
 
 def find_own(columns: Sequence[Column]) -> dict[str, Column]:
@@ -167,33 +139,55 @@ def find_own(columns: Sequence[Column]) -> dict[str, Column]:
 
 def find_memory(source: Source, columns: Sequence[Column]) -> list[Column]:
     """Return the columns to judge, each a series of its own."""
-    if source.hints.columns:
-        return [named(source, columns, title, "--column") for title in source.hints.columns]
-    numeric = [column for column in columns if column.is_numeric and "%" not in column.title]
-    ranks = [_rank(column) for column in numeric]
-    best = min((rank for rank in ranks if rank is not None), default=None)
-    likely = [column for column, rank in zip(numeric, ranks, strict=True) if rank == best]
-    if len(likely) > 1:  # A machine's total is its size, and never changes.
-        likely = [column for column in likely if "total" not in words(column.title)] or likely
-    if dashboard := [column for column in numeric if column.has_units or "{" in column.title]:
-        # In kubectl's output, 5m is thousandths of a processor.
-        return [c for c in dashboard if c.key not in ("cpu", "cpu cores")] or dashboard
-    if len(likely) == 1 and not _NOT_USE & set(words(likely[0].title)):
-        if len(numeric) > 1:
-            source.notes.append(f"Read the column {likely[0].title!r}; --column picks another.")
-        return likely
-    if not likely:
+    if source.options.columns:
+        return [named(source, columns, title, "--column") for title in source.options.columns]
+    numeric = [column for column in columns if column.is_numeric]
+    possible = [column for column in numeric if not titles.is_other_quantity(column.title)]
+    if not numeric:
         raise source.error("has no column of numbers beside the time", "Check that it is a series")
-    raise source.error(
-        "does not make clear which column holds the memory",
-        f"Give --column, once or more, with {listed(numeric)}",
-    )
+    if not possible:
+        raise source.error(
+            f"has no column of memory in use, only {listed(numeric)}",
+            "Record the memory too, or name its column with --column",
+        )
+    found = _likeliest(source, possible)
+    if not found:
+        raise source.error(
+            "does not make clear which column holds the memory",
+            f"Give --column, once or more, with {listed(possible)}",
+        )
+    if left_out := [column for column in numeric if column not in found]:
+        source.note(f"Not judged: {listed(left_out)}; --column picks another.")
+    return found
 
 
-def _rank(column: Column) -> int | None:
-    parts = set(words(column.title))
-    if parts & _NOT_USE:
-        return None
-    if parts & _MEMORY_BEST_FIRST[-1]:  # "Virtual memory" is not just "memory".
-        return len(_MEMORY_BEST_FIRST) - 1
-    return next((rank for rank, names in enumerate(_MEMORY_BEST_FIRST) if parts & names), None)
+def best_named(columns: Sequence[Column]) -> list[Column]:
+    """Return those whose titles name the best measure of memory that any of them names."""
+    ranks = [titles.rank(column.title) for column in columns]
+    best = min((rank for rank in ranks if rank is not None), default=-1)
+    likely = [column for column, rank in zip(columns, ranks, strict=True) if rank == best]
+    return [column for column in likely if not titles.is_bound(column.title)] or likely
+
+
+def _likeliest(source: Source, columns: Sequence[Column]) -> list[Column]:
+    likely = best_named(columns)
+    # In kubectl's output, 5m is thousandths of a processor.
+    panel = [c for c in columns if (c.has_units or "{" in c.title) and not _is_a_flow(c)]
+    if any(titles.is_plain(c.title) or c not in panel for c in likely):
+        panel = [c for c in panel if c in likely or titles.rank(c.title) is not None]
+        panel = [c for c in panel if not titles.is_bound(c.title)] * all(c in panel for c in likely)
+    if panel:  # A dashboard's export: each column is a series, and its title a name.
+        untitled = all(column.title.startswith("column ") for column in panel)
+        return [] if untitled and len(panel) > 1 else panel
+    if likely or len(columns) > 1:
+        return likely if len(likely) == 1 else []
+    (only,) = columns
+    is_count = titles.field_for(only.title) != "rss_bytes"
+    has_unit = source.options.unit_bytes or titles.unit_in(only.title)
+    is_sized = has_unit or only.holds_amounts or titles.is_plain(only.title)
+    return [only] if (is_count or is_sized) and not _is_a_flow(only) else []
+
+
+def _is_a_flow(column: Column) -> bool:
+    """`docker stats` has memory as 300MiB / 7GiB, and traffic as 5MB / 2MB."""
+    return any(re.search(r"/ [\d.]+[kMGT]?B", cell) for cell in column.cells[:3])

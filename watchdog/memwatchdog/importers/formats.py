@@ -1,9 +1,24 @@
-"""The formats that have an importer of their own. Any other file is tried as a general table."""
+"""The formats that have an importer of their own. Any other file is a log or a general table."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memwatchdog.importers import mprof, pidstat, prometheus, psrecord
+from memwatchdog.importers import (
+    docker_stats,
+    free,
+    kubectl_top,
+    massif,
+    mprof,
+    nvidia_smi,
+    pidstat,
+    pmap,
+    prometheus,
+    ps,
+    psrecord,
+    sar,
+    tegrastats,
+    top,
+)
 from memwatchdog.importers.source import Row, Source
 
 
@@ -18,8 +33,18 @@ class Importer(NamedTuple):
 
 # The first one that recognises a file reads it.
 IMPORTERS = (
+    Importer("massif", massif.recognises, massif.read),
+    Importer("nvidia-smi", nvidia_smi.recognises, nvidia_smi.read),
+    Importer("tegrastats", tegrastats.recognises, tegrastats.read),
+    Importer("docker stats", docker_stats.recognises, docker_stats.read),
     Importer("Prometheus range-query JSON", prometheus.recognises, prometheus.read),
     Importer("pidstat -r", pidstat.recognises, pidstat.read),
+    Importer("sar -r", sar.recognises, sar.read),
+    Importer("top -b", top.recognises, top.read),
+    Importer("ps", ps.recognises, ps.read),
+    Importer("kubectl top", kubectl_top.recognises, kubectl_top.read),
+    Importer("pmap -x", pmap.recognises, pmap.read),
+    Importer("free", free.recognises, free.read),
     Importer("psrecord", psrecord.recognises, psrecord.read),
     Importer("mprof", mprof.recognises, mprof.read),
 )

@@ -19,7 +19,8 @@ def recognises(head: Sequence[str]) -> bool:
 
 
 def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
-    command = source.name
+    command, source.clock = source.name, "its Unix times"
+    source.took("MEM", MIB)
     for number, line in enumerate(lines, 1):
         try:
             match line.split():

@@ -4,14 +4,18 @@ import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from memwatchdog.model.units import SIZE_UNITS
+from memwatchdog.importers.source import Source
+from memwatchdog.model.units import MIB, SIZE_UNITS
 
 MISSING = frozenset(["", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "undefined"])
+MISSING |= {"[n/a]", "[not supported]", "<unknown>"}
 _AMOUNT = re.compile(
     r"\+?([.,]?\d[\d.,'\u2019 \xa0\u202f\u2009]{0,40}?(?:e[+-]?\d{1,2})?)\s*([a-z]{0,9})"
     r"(?: / [\d.]+[kmgt]?i?b)?"  # `docker stats` adds the limit.
 )
 _PLAIN = re.compile(r"(\d{1,6}(?:\.\d{1,20})?) ?([KMG]iB|)")
+_TOOL_AMOUNT = re.compile(r"(\d{1,15})(?:[.,](\d{1,6}))?(?:([kmgtKMGT])i?B?|B)?")
+_COARSE_BYTES = 10 * MIB
 _SPACERS = re.compile(r"['\u2019 \xa0\u202f\u2009]")
 _GROUPED = {
     mark: re.compile(rf"\d{{1,3}}(?:\{mark}\d\d\d?)*\{mark}\d\d\d(?:[.,]\d*)?") for mark in ".,"
@@ -65,8 +69,8 @@ def amount_reader(unit: int, decimal: str = ".") -> Callable[[str], int | None]:
 
     @lru_cache(maxsize=256)  # Most cells of a long recording repeat one just above.
     def read(cell: str) -> int | None:
-        if cell.isdecimal() and len(cell) < 16:
-            return int(cell) * unit
+        if cell.isdecimal() and len(cell) < 16 and (whole := int(cell) * unit) < 2**63:
+            return whole
         if plain := _PLAIN.fullmatch(cell) if decimal == "." else None:
             return round(float(plain[1]) * _CELL_UNITS.get(plain[2].lower(), unit))
         if cell.strip().lower() in MISSING:
@@ -78,3 +82,25 @@ def amount_reader(unit: int, decimal: str = ".") -> Callable[[str], int | None]:
         raise ValueError(f"{cell[:40]!r} is not an amount of memory")
 
     return read
+
+
+def tool_amount(source: Source, cell: str, unit: int) -> int:
+    """Read an amount as Linux's own tools print it: "307226", "1.0g", "1,3Gi" or "964.7M"."""
+    parts = _TOOL_AMOUNT.fullmatch(cell)
+    if not parts:
+        raise ValueError(f"{cell[:40]!r} is not an amount of memory")
+    bare = 1 if cell.endswith("B") else source.options.unit_bytes or unit
+    unit = _CELL_UNITS[parts[3].lower()] if parts[3] else bare
+    if unit / 10 ** len(parts[2] or "") >= _COARSE_BYTES:
+        source.note("Amounts are rounded to 10 MiB or more, so a slow leak shows as rare steps.")
+    amount = round(float(f"{parts[1]}.{parts[2] or 0}") * unit)
+    if amount >= 2**63:
+        raise ValueError(f"{cell[:40]!r} is not an amount of memory")
+    return amount
+
+
+def leniently(digits: str, decimal: str) -> float:
+    try:
+        return to_number(digits, decimal)
+    except ValueError:
+        return 0.0

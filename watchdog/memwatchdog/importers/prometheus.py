@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from memwatchdog.importers import columns, times
+from memwatchdog.importers import times, titles
 from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import MIB, format_size
@@ -19,6 +19,8 @@ _REMEDY = "Save the whole answer of /api/v1/query_range"
 
 def recognises(head: Sequence[str]) -> bool:
     """Any JSON is taken, so that the wrong kind of it gets an error that says so."""
+    if sum(line.startswith('{"') for line in head) > 1:  # An object a line is a log.
+        return False
     return bool(re.match(r'\{["}]|\{\s+"|\[\s*[{\]]', "".join(map(str.strip, head))))
 
 
@@ -26,6 +28,7 @@ def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
     text = _gather(source, lines)
     outline, spans = _outline(text)
     seconds, seen = times.number_reader(0, 1.0, "."), set()
+    source.clock, others = "its Unix times", []
     for number, result in enumerate(_results(source, outline), 1):
         labels, place = result.get("metric"), result.get("values")
         if not (isinstance(labels, dict) and isinstance(place, int) and 0 <= place < len(spans)):
@@ -33,18 +36,31 @@ def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
         metric = str(labels.pop("__name__", ""))
         if metric == "memwatchdog_resident_bytes" and labels.get("kind") == "file":
             continue  # File cache is never a leak.
+        if not source.options.columns and titles.is_other_metric(metric):
+            others.append(metric)
+            continue
+        if source.options.columns and metric not in source.options.columns:
+            continue
         inside = ", ".join(f'{key}="{value}"' for key, value in labels.items())
         name = f"{metric}{{{inside}}}" if inside else metric or source.name
         name = f"{name} ({number})" if name in seen else name
         seen.add(name)
-        field = columns.field_for(metric)
-        unit = source.hints.unit_bytes or columns.unit_in(metric) or 1
+        field = titles.field_for(metric)
+        unit = source.options.unit_bytes or titles.unit_in(metric) or 1
+        source.took(metric or "value", unit if field.endswith("_bytes") else "units")
         for point in _POINT.finditer(text, *spans[place]):
             try:
                 if 0 <= (amount := float(point[2]) * unit) < 2**63:  # Not NaN or infinite.
                     yield name, Sample.from_columns(seconds(point[1]), {field: round(amount)})
             except ValueError:
                 source.skip(1, f"{point[0]} is not a time and a value")
+    if others and not seen:
+        raise source.error(
+            f"holds {others[0][:80]}, which is not memory in use",
+            "Query a metric such as process_resident_memory_bytes, or insist with --column METRIC",
+        )
+    if others:
+        source.note(f"Left out {others[0][:80]} and its like, which are not memory in use.")
 
 
 def _gather(source: Source, lines: Iterable[str]) -> str:

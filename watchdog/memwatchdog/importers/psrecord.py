@@ -19,6 +19,8 @@ def recognises(head: Sequence[str]) -> bool:
 
 
 def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
+    source.clock = "'Elapsed time'"
+    source.took("Real (MB)", MIB)
     for number, line in enumerate(lines, 1):
         if line.lstrip()[:1].isdigit():
             try:

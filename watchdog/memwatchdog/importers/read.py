@@ -5,27 +5,28 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from memwatchdog.importers import prometheus
+from memwatchdog.importers import log_lines, prometheus
 from memwatchdog.importers.formats import IMPORTERS
-from memwatchdog.importers.source import Row, Source
+from memwatchdog.importers.instants import Instants
+from memwatchdog.importers.source import UNDATED, Row, Source
 from memwatchdog.importers.table import NotATable, read_table
 from memwatchdog.model.sample import COLUMNS, Sample
-from memwatchdog.model.units import GIB, MIB
+from memwatchdog.model.units import GIB, MIB, format_duration
 
 MAX_BYTES = 2 * GIB
 MAX_LINE = prometheus.MAX_BYTES
 MAX_SERIES = 10_000
 MAX_ROWS_TO_SORT = 2_000_000
 _PREVIEW = 500
-_RECOGNISED_LINES, _RECOGNISED_CHARS = 20, 400
+_RECOGNISED_LINES, _RECOGNISED_CHARS = 60, 400
 _MAX_NAME = 300
 
 
 def read_series(lines: Iterable[str], source: Source) -> Iterator[Row]:
     """Yield each sample with its series' name. Raise BadInput, perhaps only at the end."""
-    rows = _by_format(source, iter(lines))
+    rows = _timed(source, _by_format(source, iter(lines)))
     head = list(islice(rows, 20 * _PREVIEW))
-    latest: dict[str, float] = {}
+    series: dict[str, Instants] = {}
     total = late = 0
     for name, sample in (
         chain(head, rows) if _in_order(head) else _sorted(source, chain(head, rows))
@@ -35,15 +36,47 @@ def read_series(lines: Iterable[str], source: Source) -> Iterator[Row]:
             sample = sample._replace(rss_bytes=None)
         total += 1
         name = name[:_MAX_NAME]
-        last = latest.get(name)
-        if last is None:
-            _check_room(source, len(latest))
-        elif sample.time < last:
+        instants = series.get(name)
+        if instants is None:
+            _check_room(source, len(series))
+            series[name] = Instants(sample)
+        elif sample.time < instants.last.time:
             late += 1
             continue
-        latest[name] = sample.time
+        else:
+            instants.add(sample)
         yield name, sample
     _account(source, total, late)
+    for name, instants in series.items():
+        instants.check(source, name)
+    source.notes.insert(0, source.describe())
+
+
+def _timed(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
+    """With --interval, the clock moves on whenever a series comes round again."""
+    if interval := source.options.interval_s:
+        rounds, seen = 0, set[str]()
+        for name, sample in rows:
+            if name in seen:
+                rounds, seen = rounds + 1, set()
+            seen.add(name)
+            yield name, sample._replace(time=rounds * interval)
+        source.clock = f"--interval, a reading each {format_duration(interval)}"
+        return
+    dated = undated = 0
+    for row in rows:
+        if row[1].time != UNDATED:
+            dated += 1
+            yield row
+        elif (undated := undated + 1) > MAX_SERIES + dated:
+            break
+    if undated > dated:
+        raise source.error(
+            f"is {source.format} with no times",
+            "Give the time between readings, such as --interval 10s",
+        )
+    if undated:
+        source.note(f"Readings left out because no time stands before them: {undated:,}.")
 
 
 def _by_format(source: Source, lines: Iterator[str]) -> Iterator[Row]:
@@ -59,11 +92,14 @@ def _by_format(source: Source, lines: Iterator[str]) -> Iterator[Row]:
         raise source.error(
             "is not a text file", "Unpack it, or save it from the spreadsheet as CSV"
         )
-    for importer in IMPORTERS:
+    for importer in () if source.options.time_column else IMPORTERS:
         if importer.recognises(opening):
+            source.format = importer.name
             return importer.read(source, chain(head, lines))
     if size > 4 * MIB:
         raise source.error("has lines too long for a table", "Check that it is the file you meant")
+    if log_lines.recognises(head):
+        return log_lines.read(source, chain(head, lines))
     try:
         return read_table(source, head, lines)
     except NotATable as fault:

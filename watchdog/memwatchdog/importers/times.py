@@ -26,7 +26,7 @@ UNITS = {
 _LATEST = 1e11
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH_DAYS = 25569
-_NO_YEAR = datetime(1972, 1, 1)
+NO_YEAR = datetime(1972, 1, 1)
 """For syslog's dates: a leap year, and too early to be shown as a date."""
 _CALENDAR = parser.parserinfo()
 _CLOCK = re.compile(
@@ -81,9 +81,19 @@ def stopwatch(cell: str) -> float:
     return days * DAY + hours * HOUR + minutes * MINUTE + seconds
 
 
+def _scale(first: float) -> float:
+    return next((scale for scale in (1.0, 1e-3, 1e-6) if first * scale < _LATEST / 10), 1e-9)
+
+
+def unit_name(first: float, unit: float | None) -> str:
+    """Return the unit that `number_reader` takes, for people."""
+    names = {seconds: name for name, seconds in UNITS.items()}
+    return names[unit or _scale(first)]
+
+
 def number_reader(first: float, unit: float | None, decimal: str) -> Callable[[str], float]:
     """Return a reader of elapsed or Unix time. The size of Unix time tells its unit."""
-    scale = unit or next((s for s in (1.0, 1e-3, 1e-6) if first * s < _LATEST / 10), 1e-9)
+    scale = unit or _scale(first)
     shift = (
         -_SPREADSHEET_EPOCH_DAYS * DAY if scale == DAY and first > _SPREADSHEET_EPOCH_DAYS else 0
     )
@@ -167,7 +177,7 @@ def midnight(text: str, order: str) -> float:
     # dateutil makes a date of almost anything, such as "5" or "May 2024", so check the shape first.
     if months and len(digits) <= 2 and min(map(len, digits)) <= 2:
         day = parser.parse(
-            " ".join([months[0], *sorted(digits, key=lambda n: len(n) == 4)]), default=_NO_YEAR
+            " ".join([months[0], *sorted(digits, key=lambda n: len(n) == 4)]), default=NO_YEAR
         )
     elif len(digits) == 3 and re.search(r"\d([-/.]) ?\d+\1 ?\d|\d{8}|年", text):
         # Not dateutil here: it silently swaps a day and a month that do not fit the given order.

@@ -8,6 +8,7 @@ from functools import partial
 from rich.text import Text
 
 from memwatchdog.analysis.replay import Replayed
+from memwatchdog.importers.source import Source
 from memwatchdog.model.phrases import describe_forecast
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Signal
@@ -33,7 +34,7 @@ _LAST = 0.001
 
 
 def document(
-    results: Sequence[Replayed], rules: DetectRules, notes: list[str], *, explain: bool
+    results: Sequence[Replayed], rules: DetectRules, source: Source, *, explain: bool
 ) -> object:
     return {
         "series": [
@@ -42,7 +43,12 @@ def document(
         ],
         "min_duration_seconds": rules.min_duration_s,
         "min_growth_bytes": rules.min_growth_bytes,
-        "notes": notes,
+        "source": {
+            "format": source.format,
+            "columns": [column._asdict() for column in source.columns],
+            "clock": source.clock,
+        },
+        "notes": source.notes,
     }
 
 
@@ -67,7 +73,7 @@ def _series(result: Replayed) -> dict[str, object]:
             }
             for signal, trend in trends.items()
         },
-        "forecast": _forecast(assessment.forecasts.get(Signal.MEMORY)),
+        "forecast": _forecast(sized and assessment.forecasts.get(sized.signal)),
         "change_points": [
             {"time": change.time, "kind": change.kind, "change": change.change}
             for change in result.change_points

@@ -32,6 +32,14 @@ _OPTIONS = (
         "--column", "columns", multiple=True, metavar="NAME", help="The memory column; may repeat."
     ),
     click.option("--time-column", metavar="NAME", help="The time column."),
+    click.option("--series-column", metavar="NAME", help="The column that tells series apart."),
+    click.option(
+        "--interval",
+        "interval_s",
+        type=duration,
+        metavar="D",
+        help="The time between readings, for a file with no times.",
+    ),
     click.option(
         "--unit",
         "unit_bytes",
@@ -69,18 +77,18 @@ def open_recording(
     min_duration: float | None,
     min_growth: int | None,
     limit: int | None,
-    **hints: Any,
+    **options: Any,
 ) -> Recording:
     from memwatchdog.config import load_settings
     from memwatchdog.importers import read
-    from memwatchdog.importers.source import Hints, Source
+    from memwatchdog.importers.source import ReadOptions, Source
 
     rules = load_settings(config_file).detect_rules
     if min_duration:
         rules = replace(rules, min_duration_s=min_duration)
     if min_growth is not None:
         rules = replace(rules, min_growth_bytes=min_growth)
-    source = Source("standard input" if str(file) == "-" else file.name, Hints(**hints))
+    source = Source("standard input" if str(file) == "-" else file.name, ReadOptions(**options))
     lines = read_lines(file, max_bytes=read.MAX_BYTES, max_line=read.MAX_LINE)
     limits = [Limit(Signal.MEMORY, "configured limit", limit)] if limit else []
     return Recording(read.read_series(lines, source), source, rules, limits)

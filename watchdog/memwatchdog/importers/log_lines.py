@@ -1,0 +1,130 @@
+"""Reads memory from any log: `RSS: 300 MB`, `rss_kb=307200` or a JSON object a line."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, islice
+from typing import NamedTuple
+
+from memwatchdog.importers import columns, numbers, scales, times, titles
+from memwatchdog.importers.columns import Column
+from memwatchdog.importers.source import Row, Source
+from memwatchdog.importers.stamps import LoopClock
+from memwatchdog.model.sample import Sample
+
+_MAX_CHARS = 2000
+_PREVIEW = 400
+_WORD = r"[A-Za-z][\w.]{0,40}"
+_AMOUNT = r"\d{1,20}(?:[.,]\d{1,20}){0,6}(?:e\+?\d\d?)?(?![\d:/-])"
+_UNIT = r"(?i:[kmgt]i?b?|b|bytes)\b(?![/=:])"
+_PAIR = re.compile(
+    rf"(?<![\w.])(?:({_WORD})\s?=\s?"
+    rf"|((?:{_WORD} ){{0,2}}{_WORD}(?: ?[(\[]\w{{1,5}}[)\]])?)"
+    rf"(?:[\"']?\s?:\s{{0,20}}| (?={_AMOUNT} ?{_UNIT})))"
+    rf"[\"']?({_AMOUNT})(?: ?({_UNIT})|(?![\w.,]?[\d%]| %|[A-Za-z]))"
+)
+_NOT_KEY = re.compile(r"^(?:(?:INFO|DEBUG|WARN|WARNING|ERROR|TRACE) )+| (?:is|of|at|now)$")
+_ASSIGNED = r"[\"']?\s?[=:]\s{0,3}[\"']?"
+_TIME = re.compile(
+    rf"(?<![\w.])(time|timestamp|ts|t|date|datetime|elapsed|uptime){_ASSIGNED}(\d[^\"']{{0,40}})",
+    re.IGNORECASE,
+)
+_PID = re.compile(rf"(?i:\bpid)(?:{_ASSIGNED}|:?\s{{1,9}})(\d{{1,9}})|\w\[(\d{{1,9}})\]:")
+_NAME = r"name|process|service|worker|app|container|pod|host|instance|rank|gpu|device"
+
+
+class _Line(NamedTuple):
+    number: int
+    time: float
+    name: str
+    amounts: dict[str, str]
+
+
+def recognises(head: Sequence[str]) -> bool:
+    """A table may have a remark about memory too, but it also has a header that names the time."""
+    lines = [line[:_MAX_CHARS] for line in head if line.strip()]
+    if any(titles.names_time([line]) and not re.search(r"\d", line) for line in lines[:5]):
+        return False
+    return sum(any(map(_is_memory, _amounts(line))) for line in lines) >= min(2, len(lines))
+
+
+def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
+    source.format = "log lines"
+    found = _lines_on_memory(source, lines)
+    preview = list(islice(found, _PREVIEW))
+    cells: dict[str, list[str]] = {}
+    for line in preview:
+        for key, cell in line.amounts.items():
+            cells.setdefault(key, []).append(cell)
+    keys = [Column(place, key, cells[key]) for place, key in enumerate(cells)]
+    chosen = _choose(source, keys)
+    readers = {
+        key.title: scales.cell_reader(source, key, keys, " ", in_bytes=True) for key in chosen
+    }
+    if any(key.has_units for key in chosen):
+        source.note("Took kB, MB and GB as powers of 1,024, as programs mostly mean them.")
+    for line in chain(preview, found):
+        for key, read_cell in readers.items():
+            if key in line.amounts:
+                try:
+                    sample = Sample(line.time, read_cell(line.amounts[key]))
+                except ValueError as fault:
+                    source.skip(line.number, fault)
+                else:
+                    yield f"{line.name} {key}".strip(), sample
+
+
+def _choose(source: Source, keys: list[Column]) -> list[Column]:
+    if source.options.columns:
+        return [columns.named(source, keys, key, "--column") for key in source.options.columns]
+    # What a program says once, as it starts, is no series.
+    most = max((len(key.cells) for key in keys if _is_memory(key.title)), default=0)
+    regular = [key for key in keys if 10 * len(key.cells) >= most]
+    chosen = columns.best_named(regular)
+    if others := [key for key in regular if key not in chosen]:
+        source.note(f"Not judged: {columns.listed(others)}; --column picks another.")
+    return chosen
+
+
+def _lines_on_memory(source: Source, lines: Iterable[str]) -> Iterator[_Line]:
+    clock = LoopClock(source)
+    keys = re.escape(source.options.series_column or "") or _NAME
+    label = re.compile(rf"(?<![\w.])({keys}){_ASSIGNED}([\w./-]{{1,80}})", re.IGNORECASE)
+    for number, line in clock.lines(lines):
+        line = line[:_MAX_CHARS]
+        amounts = _amounts(line)
+        if not (any(map(_is_memory, amounts)) or amounts.keys() & set(source.options.columns)):
+            continue
+        names = [f"{k} {v}" if v.isdecimal() else v for k, v in label.findall(line)]
+        if pid := _PID.search(line):
+            names.append(f"(pid {pid[1] or pid[2]})")
+        yield _Line(number, _time(source, clock, line), " ".join(names), amounts)
+
+
+def _time(source: Source, clock: LoopClock, line: str) -> float:
+    """A stamp before the line comes first, and then a key such as `ts=`."""
+    keyed = _TIME.search(line) if source.clock[:1] in ("", "'") else None
+    if keyed and clock.strip(keyed[2]) != keyed[2]:
+        source.clock = repr(keyed[1])
+    elif keyed and (number := re.match(r"\d{1,20}(\.\d+)?(?=s?\b)(?![:./-])", keyed[2])):
+        with suppress(ValueError):
+            first = float(number[0])
+            clock.now = times.number_reader(first, None, ".")(number[0])
+            source.clock = f"{keyed[1]!r} in {times.unit_name(first, None)}"
+    return clock.now
+
+
+def _amounts(line: str) -> dict[str, str]:
+    amounts: dict[str, str] = {}
+    for word, phrase, digits, unit in _PAIR.findall(line):
+        unit = unit.lower()
+        binary = f"{unit[0]}ib" if numbers.HEADER_UNITS.get(unit, 1) > 1 else unit
+        amounts.setdefault(word or _NOT_KEY.sub("", phrase), f"{digits} {binary}".strip())
+    return amounts
+
+
+@lru_cache(maxsize=1024)
+def _is_memory(key: str) -> bool:
+    """A key that says no more than "used" could be anything."""
+    return titles.rank(key) is not None and titles.rank(re.sub("(?i)used", "", key)) is not None
