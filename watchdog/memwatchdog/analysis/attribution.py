@@ -33,8 +33,8 @@ def summarize(
     placed: Iterable[Placed], time: float = 0.0, open_inodes: Container[int] = ()
 ) -> Layout:
     """`open_inodes` are those of memory files, which are counted whole and not as segments."""
-    sums: defaultdict[tuple[Region, str | None], list[int]] = defaultdict(lambda: [0] * 5)
-    pss_bytes = dirty_bytes = file_size_bytes = 0
+    sums: defaultdict[tuple[Region, str | None], list[int]] = defaultdict(lambda: [0] * 6)
+    pss_bytes = file_size_bytes = 0
     shared: list[Mapping] = []
     for mapping, region, library in placed:
         row = sums[region, library]
@@ -50,9 +50,11 @@ def summarize(
             if mapping.anon_bytes:
                 row[3] += mapping.anon_bytes
                 row[4] += mapping.lazy_free_bytes
-                dirty_bytes += mapping.private_dirty_bytes
+                row[5] += mapping.private_dirty_bytes
     parts = {key: _usage(key[0], *row) for key, row in sums.items()}
-    anon_bytes, lazy_free_bytes = (sum(row[column] for row in sums.values()) for column in (3, 4))
+    anon_bytes, lazy_free_bytes, dirty_bytes = (
+        sum(row[column] for row in sums.values()) for column in (3, 4, 5)
+    )
     segments = _segments(mapping for mapping in shared if mapping.inode not in open_inodes)
     pages = SharedPages(
         lazy_free_bytes,
@@ -82,9 +84,13 @@ def _segments(mappings: Iterable[Mapping]) -> list[SharedSegment]:
     return sorted(sums.values(), key=lambda segment: -segment.rss_bytes)
 
 
-def _usage(region: Region, mappings: int, rss: int, swap: int, anon: int, lazy_free: int) -> Usage:
+def _usage(
+    region: Region, mappings: int, rss: int, swap: int, anon: int, lazy_free: int, dirty: int
+) -> Usage:
     kept = anon if region in (Region.FILE, Region.LIBRARY, Region.EXECUTABLE) else rss
-    return Usage(mappings, rss, swap, max(kept - lazy_free, 0) + swap)
+    return Usage(
+        mappings, rss, swap, max(kept - lazy_free, 0) + swap, max(anon - dirty - lazy_free, 0)
+    )
 
 
 def _add(usages: Iterable[Usage]) -> Usage:
@@ -133,7 +139,17 @@ def top_mappings(
 
 def _amount(placed: Placed, measure: Measure) -> int:
     m, region, _ = placed
-    return measure(_usage(region, 1, m.rss_bytes, m.swap_bytes, m.anon_bytes, m.lazy_free_bytes))
+    return measure(
+        _usage(
+            region,
+            1,
+            m.rss_bytes,
+            m.swap_bytes,
+            m.anon_bytes,
+            m.lazy_free_bytes,
+            m.private_dirty_bytes,
+        )
+    )
 
 
 def _use(placed: Placed, growth: int | None) -> MappingUse:

@@ -1,10 +1,14 @@
 """Decides what a soak test comes to."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from memwatchdog.model.blame import Blame
+from memwatchdog.model.figures import Comparison, RunFigures
 from memwatchdog.model.phrases import headline
-from memwatchdog.model.status import ServiceStatus
-from memwatchdog.model.units import format_duration
+from memwatchdog.model.status import ProcessStatus, ServiceStatus
+from memwatchdog.model.units import format_duration, format_rate, format_size
 from memwatchdog.model.verdict import Trend, Verdict
 
 MIN_RUN_S = 8.0
@@ -12,12 +16,28 @@ MIN_RUN_S = 8.0
 
 
 class Outcome(NamedTuple):
-    result: Literal["passed", "leaked", "error"]
+    result: Literal["passed", "leaked", "regressed", "error"]
     message: str
 
     @property
     def exit_status(self) -> int:
-        return {"passed": 0, "leaked": 1, "error": 3}[self.result]
+        return {"passed": 0, "leaked": 1, "regressed": 1, "error": 3}[self.result]
+
+
+@dataclass(frozen=True, slots=True)
+class SoakTest:
+    """All that one run of `check` found."""
+
+    outcome: Outcome
+    seconds: float
+    service: ServiceStatus | None
+    processes: Sequence[ProcessStatus]
+    """Worst first."""
+    figures: RunFigures | None = None
+    comparison: Comparison | None = None
+    smallest_visible_bytes_per_second: float | None = None
+    blame: Blame | None = None
+    notes: tuple[str, ...] = ()
 
 
 def judge_run(
@@ -42,6 +62,50 @@ def judge_run(
     if trend.verdict is Verdict.GROWING:
         return Outcome("passed", f"No sustained leak in {length}, but {finding}. Try a longer run.")
     return Outcome("passed", f"No leak in {length}.")
+
+
+def with_sensitivity(outcome: Outcome, smallest_bytes_per_second: float | None) -> Outcome:
+    if outcome.result != "passed" or not smallest_bytes_per_second:
+        return outcome
+    seen = f"A leak of {format_rate(smallest_bytes_per_second)} or more would have failed it."
+    return Outcome("passed", f"{outcome.message} {seen}")
+
+
+def with_budget(outcome: Outcome, peak_bytes: int, max_peak_bytes: int | None) -> Outcome:
+    """A peak past the budget needs no verdict, so it fails even a run that was too short."""
+    if max_peak_bytes is None or peak_bytes <= max_peak_bytes:
+        return outcome
+    return _regressed(
+        outcome,
+        f"The peak of {format_size(peak_bytes)} is {format_size(peak_bytes - max_peak_bytes)} "
+        f"over the budget of {format_size(max_peak_bytes)}.",
+    )
+
+
+def with_comparison(outcome: Outcome, comparison: Comparison | None) -> Outcome:
+    if not comparison:
+        return outcome
+    if risen := [change for change in comparison.changes if change.is_regression]:
+        figures = " and ".join(f"{one.name} memory {one.describe_increase()}" for one in risen)
+        where = f": {comparison.where.describe()}" * comparison.settled.is_regression
+        return _regressed(outcome, f"Against the baseline, {figures}{where}.")
+    if outcome.result != "passed":
+        return outcome
+    if hidden := next((one for one in comparison.changes if one.is_lost_in_noise), None):
+        said = (
+            f"Against the baseline, {hidden.name} memory {hidden.describe_increase()} is within "
+            f"the noise of {format_size(hidden.noise_bytes)}; try a longer or steadier run."
+        )
+    else:
+        said = "Memory is within what the baseline allows."
+    return Outcome("passed", f"{outcome.message} {said}")
+
+
+def _regressed(outcome: Outcome, finding: str) -> Outcome:
+    """A leak stays the result, since it says more."""
+    if outcome.result in ("leaked", "regressed"):
+        return Outcome(outcome.result, f"{outcome.message} {finding}")
+    return Outcome("regressed", finding)
 
 
 def _finding(service: ServiceStatus, trend: Trend) -> str:

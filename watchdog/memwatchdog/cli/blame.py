@@ -1,15 +1,19 @@
 """`memwatchdog blame`."""
 
-import os
 from pathlib import Path
 
 import click
 
-from memwatchdog.cli.common import duration, json_option, print_json, symbols_option
+from memwatchdog.cli.common import (
+    duration,
+    json_option,
+    print_json,
+    require_writable,
+    symbols_option,
+)
 from memwatchdog.model.blame import Method
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy
-from memwatchdog.model.text import printable
 from memwatchdog.model.units import HOUR
 
 
@@ -105,9 +109,4 @@ def _check_usage(duration_s: float, folded: Path | None, pprof: Path | None, as_
         raise BadInput("The duration must be from 1s to 1h", "Most leaks need 20 to 45 seconds")
     if str(folded) == "-" and as_json:
         raise BadInput("--json and --folded - both need standard output", "Give --folded a file")
-    for path in filter(None, (None if str(folded) == "-" else folded, pprof)):
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise BadInput(
-                f"Cannot write {printable(str(path))}",
-                "Check that its folder exists and is writable",
-            )
+    require_writable(None if str(folded) == "-" else folded, pprof)

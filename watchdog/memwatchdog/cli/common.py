@@ -1,6 +1,7 @@
 """Options, arguments and output that commands share."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -39,6 +40,13 @@ def size(text: str | int) -> int:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Refuse now what would otherwise fail after the work."""
+    for path in filter(None, paths):
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise BadInput(f"Cannot write {path}", "Check that its folder exists and is writable")
 
 
 def read_lines(path: Path, *, max_bytes: int, max_line: int = MIB) -> Iterator[str]:

@@ -4,9 +4,10 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -47,16 +48,16 @@ def watch(
 ) -> None:
     """`what` is a pid or a name, or a command to start."""
     on_screen, output = sys.stdout.isatty() and not as_json, None
-    watched: int | Command
+    watched: int | Callable[[], Command]
     if isinstance(what, str):
         watched = find_process(ProcFS(), what).pid
     elif on_screen:  # A file, not a pipe, which would break under the command if we were killed.
         descriptor, name = tempfile.mkstemp(".log", "memwatchdog-")
-        watched, output = Command(what, descriptor, descriptor), Path(name)
+        watched, output = partial(Command, what, descriptor, descriptor), Path(name)
     else:
-        watched = Command(what, sys.stderr.fileno() if as_json else None, None)
-    watching = ForegroundWatch(rules, watched, limit)
-    with closing(watching.ticks(duration_s)) as ticks:
+        watched = partial(Command, what, sys.stderr.fileno() if as_json else None, None)
+    with closing(ForegroundWatch(rules, watched, limit)) as watching:
+        ticks = watching.ticks(duration_s)
         if on_screen:
             _show_live(watching, ticks, rules, output)
         else:

@@ -2,66 +2,162 @@
 
 import sys
 from collections import deque
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
-from memwatchdog.analysis.gate import MIN_RUN_S, Outcome, judge_run
+from memwatchdog.analysis import gate
+from memwatchdog.analysis.figures import compare, measure
+from memwatchdog.analysis.gate import MIN_RUN_S, Outcome, SoakTest
 from memwatchdog.analysis.monitor import rules_for_run
-from memwatchdog.cli.common import print_json
+from memwatchdog.analysis.sensitivity import smallest_visible_leak
+from memwatchdog.cli.common import print_json, read_lines
 from memwatchdog.config import Settings
-from memwatchdog.export.documents import Document, process_document, service_document
 from memwatchdog.export.junit import junit_xml
+from memwatchdog.export.soak_documents import soak_document
+from memwatchdog.model.figures import RunFigures
 from memwatchdog.model.rules import DetectRules, WatchRules
-from memwatchdog.model.status import ProcessStatus, ServiceStatus
 from memwatchdog.model.units import MINUTE
-from memwatchdog.model.verdict import Verdict
 from memwatchdog.probe.lookup import find_process
 from memwatchdog.probe.machine import clock_offset
 from memwatchdog.probe.procfs import ProcFS
-from memwatchdog.report.summary import show_outcome
+from memwatchdog.report.soak import findings, show_soak_test
+from memwatchdog.store import figures as saved
 from memwatchdog.watcher.command import Command
 from memwatchdog.watcher.foreground import ForegroundWatch
 
-_VERDICT_KEYS = ("verdict", "confirmed", "signal", "reason", "slope_bytes_per_second", "forecast")
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SoakOptions:
+    """Each is a flag of `check`."""
+
+    pid: int | None
+    duration_s: float | None
+    baseline: Path | None
+    max_increase: float
+    max_peak: int | None
+    with_blame: bool
+    save: Path | None
+    report: Path | None
+    junit: BinaryIO | None
+    as_json: bool
 
 
-def check(
-    argv: tuple[str, ...],
-    pid: int | None,
-    settings: Settings,
-    duration_s: float | None,
-    junit: BinaryIO | None,
-    *,
-    as_json: bool,
-) -> Outcome:
+def check(argv: tuple[str, ...], settings: Settings, options: SoakOptions) -> Outcome:
     """Watch the command or else the pid, and tell how it went."""
-    duration_s = duration_s or (MINUTE if pid else None)
-    watched: int | Command
+    baseline = _read_baseline(options.baseline) if options.baseline else None
+    duration_s = options.duration_s or (MINUTE if options.pid else None)
+    watched: int | Callable[[], Command]
     if argv:
-        watched = Command(argv, sys.stderr.fileno() if as_json else None, None)
+        watched = partial(Command, argv, sys.stderr.fileno() if options.as_json else None, None)
     else:
-        watched = find_process(ProcFS(), str(pid)).pid
-    watching = ForegroundWatch(_watch_rules(settings, duration_s or MINUTE / 2), watched, None)
-    deque(watching.ticks(duration_s), maxlen=0)
+        watched = find_process(ProcFS(), str(options.pid)).pid
+    rules = _watch_rules(settings, duration_s or MINUTE / 2)
+    with closing(ForegroundWatch(rules, watched, None)) as watching:
+        if options.with_blame:
+            test = _run_with_blame(watching, duration_s, settings)
+        else:
+            deque(watching.ticks(duration_s), maxlen=0)
+            test = _judged(watching, settings)
+    test = _against_limits(test, baseline, options, has_failed=bool(watching.failure))
+    if test.outcome.result == "passed":
+        samples = watching.whole.run(exited=watching.outlived)
+        smallest = smallest_visible_leak(samples, _detect_rules(settings, test.seconds))
+        outcome = gate.with_sensitivity(test.outcome, smallest)
+        test = replace(test, outcome=outcome, smallest_visible_bytes_per_second=smallest)
+    _tell(_saved(test, options), watching, " ".join(argv), options)
+    return test.outcome
 
-    seconds = max((timeline.seconds for timeline in watching.timelines.values()), default=0.0)
-    seconds = seconds if pid and watching.outlived else watching.seconds
+
+def _read_baseline(path: Path) -> RunFigures:
+    return saved.parse_figures("\n".join(read_lines(path, max_bytes=saved.MAX_BYTES)), str(path))
+
+
+def _run_with_blame(
+    watching: ForegroundWatch, duration_s: float | None, settings: Settings
+) -> SoakTest:
+    from memwatchdog.cli.soak_blame import Blamer
+
+    blamer = Blamer(watching, settings.capture.blame_duration)
+    blamer.watch(duration_s)
+    test = _judged(watching, settings)
+    if test.outcome.result != "leaked" or not test.service:
+        return test
+    blamer.finish(test.service)
+    notes = () if blamer.found else (f"There is no blame. {blamer.obstacle}",)
+    return replace(test, blame=blamer.found, notes=notes)
+
+
+def _judged(watching: ForegroundWatch, settings: Settings) -> SoakTest:
+    has_ended = watching.outlived and not watching.command
+    longest = max((timeline.seconds for timeline in watching.timelines.values()), default=0.0)
+    seconds = longest if has_ended else watching.seconds
     rules = _detect_rules(settings, seconds if seconds >= MIN_RUN_S else 10 * MIN_RUN_S)
     service, processes = watching.judged(rules)
-    cut_short = "The process ended" if pid and watching.outlived else None
-    outcome = judge_run(
+    cut_short = "The process ended" if has_ended else None
+    outcome = gate.judge_run(
         service,
         seconds,
         failure=watching.failure,
         cut_short="The check was interrupted" if watching.interrupted else cut_short,
     )
-    if junit:
-        junit.write(junit_xml(" ".join(argv) or f"pid {pid}", outcome, processes, seconds))
-        junit.flush()
-    if as_json:
-        print_json(_document(outcome, service, processes, seconds))
-    show_outcome(outcome, *((None, []) if as_json else (service, processes)), stderr=as_json)
-    return outcome
+    whole, figures = watching.whole, None
+    if service and (samples := [one for one in whole.samples if one.memory_bytes]):
+        figures = measure(service.name, samples, watching.peak.bytes, whole.layout_at)
+    return SoakTest(outcome, seconds, service, processes, figures)
+
+
+def _against_limits(
+    test: SoakTest, baseline: RunFigures | None, options: SoakOptions, *, has_failed: bool
+) -> SoakTest:
+    if not (figures := test.figures) or has_failed:
+        return test
+    if baseline and test.outcome.result != "error":
+        comparison = compare(baseline, figures, options.max_increase)
+        test = replace(test, comparison=comparison, notes=(*test.notes, *comparison.doubts))
+    outcome = gate.with_comparison(test.outcome, test.comparison)
+    return replace(test, outcome=gate.with_budget(outcome, figures.peak_bytes, options.max_peak))
+
+
+def _why_not_saved(test: SoakTest, save: Path, baseline: Path | None) -> str | None:
+    if test.outcome.result == "error" or test.seconds < MIN_RUN_S:
+        return "a run without a verdict is no baseline"
+    is_baseline = baseline and save.exists() and save.samefile(baseline)
+    return (
+        "it is the baseline, and this run failed"
+        if is_baseline and test.outcome.exit_status
+        else None
+    )
+
+
+def _saved(test: SoakTest, options: SoakOptions) -> SoakTest:
+    if not options.save:
+        return test
+    if reason := _why_not_saved(test, options.save, options.baseline):
+        return replace(test, notes=(*test.notes, f"{options.save} was not written: {reason}."))
+    assert test.figures
+    options.save.write_bytes(saved.encode_figures(test.figures))
+    return test
+
+
+def _tell(test: SoakTest, watching: ForegroundWatch, command: str, options: SoakOptions) -> None:
+    if options.as_json:
+        print_json(soak_document(test, clock_offset()))
+    show_soak_test(test, is_brief=options.as_json)
+    if options.junit:
+        name = command or f"pid {options.pid}"
+        options.junit.write(
+            junit_xml(name, test.outcome, test.processes, test.seconds, findings(test))
+        )
+        options.junit.flush()
+    if options.report:
+        from memwatchdog.report.page import render_page
+        from memwatchdog.report.sources import from_soak_test
+
+        options.report.write_bytes(render_page([from_soak_test(test, watching.whole.samples)]))
 
 
 def _detect_rules(settings: Settings, seconds: float) -> DetectRules:
@@ -78,23 +174,3 @@ def _watch_rules(settings: Settings, seconds: float) -> WatchRules:
         interval_s=interval_s,
         smaps_interval_s=min(max(seconds / 60, 2 * interval_s), MINUTE),
     )
-
-
-def _document(
-    outcome: Outcome, service: ServiceStatus | None, processes: list[ProcessStatus], seconds: float
-) -> Document:
-    """The worst process's keys stand at the top, with the service's verdict where that is worse."""
-    offset = clock_offset()
-    documents = [process_document(process, offset) for process in processes]
-    unknown = {"verdict": Verdict.LEARNING, "slope_bytes_per_second": None, "growing_region": None}
-    services, top = [service_document(service)] if service else [], next(iter(documents), unknown)
-    if service and service.verdict.badness > processes[0].assessment.verdict.badness:
-        top = top | {key: services[0][key] for key in _VERDICT_KEYS}
-    return {
-        "result": outcome.result,
-        "message": outcome.message,
-        "duration_seconds": round(seconds, 3),
-        **top,
-        "services": services,
-        "processes": documents,
-    }

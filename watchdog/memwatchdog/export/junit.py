@@ -9,12 +9,16 @@ from memwatchdog.model.text import printable
 
 
 def junit_xml(
-    name: str, outcome: Outcome, processes: Sequence[ProcessStatus], seconds: float
+    name: str,
+    outcome: Outcome,
+    processes: Sequence[ProcessStatus],
+    seconds: float,
+    notes: Sequence[str] = (),
 ) -> bytes:
     """One test case, named for the command and not its pids, so that CI can follow its history."""
     counts = {
         "tests": "1",
-        "failures": str(int(outcome.result == "leaked")),
+        "failures": str(int(outcome.exit_status == 1)),
         "errors": str(int(outcome.result == "error")),
         "time": f"{seconds:.3f}",
     }
@@ -27,8 +31,8 @@ def junit_xml(
         f"{process.name} (pid {process.pid}): {trend.verdict.value}: {trend.reason}\n"
         for process in processes
         if (trend := process.assessment.worst)
-    )
-    if tag := {"leaked": "failure", "error": "error"}.get(outcome.result):
+    ) + "".join(f"{printable(note)}\n" for note in notes)
+    if tag := {1: "failure", 3: "error"}.get(outcome.exit_status):
         ElementTree.SubElement(case, tag, message=printable(outcome.message)).text = details
     else:
         ElementTree.SubElement(case, "system-out").text = details

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from memwatchdog.model.frames import Frame, SourceLine, short_name
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
+from memwatchdog.model.signals import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import HOUR, format_rate
+from memwatchdog.model.verdict import Trend
 
 _NOTABLY_LARGER = 1.5
 
@@ -38,6 +40,13 @@ class Hints(NamedTuple):
     """The period of a sawtooth or a batch that rides on it."""
     is_gpu: bool = False
     """Whether it is GPU memory that grows."""
+
+    @classmethod
+    def of(cls, trend: Trend | None) -> "Hints":
+        """`trend` is that of the one process."""
+        if trend and trend.signal in (Signal.MEMORY, Signal.MALLOC):
+            return cls(trend.slope, trend.cycle_s)
+        return cls(is_gpu=bool(trend and trend.signal is Signal.GPU))
 
 
 @dataclass(frozen=True, slots=True)

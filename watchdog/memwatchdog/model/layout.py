@@ -13,6 +13,8 @@ class Usage(NamedTuple):
     swap_bytes: int = 0
     held_bytes: int = 0
     """What the kernel cannot drop: no file cache and no lazily freed pages, but swap."""
+    inherited_bytes: int = 0
+    """Anonymous pages that it still shares with a process that it forked, or was forked from."""
 
 
 class SharedSegment(NamedTuple):

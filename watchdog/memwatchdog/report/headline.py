@@ -14,10 +14,17 @@ _WITHOUT_A_RATE = {
     Verdict.LEARNING: "too little data for a verdict",
     Verdict.STABLE: "stable, with no leak",
 }
+_GATE_RESULTS = {
+    "passed": "passed",
+    "regressed": "regressed: it takes more memory than it may",
+    "error": "no verdict",
+}
 
 
 def headline(story: Story) -> list[str]:
     """Return clauses such as "leaking 41 MiB/h since 02:10 UTC", "93% heap" and the like."""
+    if story.gate and story.gate.result != "leaked":
+        return [_GATE_RESULTS[story.gate.result]]
     clauses = [_trend(story)]
     growth = story.growth
     if growth and growth.region and story.trend.signal is Signal.MEMORY and story.is_rising:

@@ -7,6 +7,7 @@ import jinja2
 
 from memwatchdog import __version__
 from memwatchdog.model.environment import LoadedObject
+from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
 from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_duration, format_rate, format_size
@@ -19,6 +20,7 @@ from memwatchdog.report.blame import (
 )
 from memwatchdog.report.flame import flame_graph
 from memwatchdog.report.headline import headline
+from memwatchdog.report.soak import comparison_rows
 from memwatchdog.report.story import Happening, Story
 from memwatchdog.report.svg import Chart, chart, describe_change
 
@@ -47,7 +49,7 @@ def render_page(stories: Sequence[Story], left_out: int = 0) -> bytes:
     templates.filters.update(size=format_size, rate=format_rate, duration=format_duration)
     templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
     helpers = (headline, chart, other_charts, bars, timeline, objects, span, flame_graph)
-    words = (keepers, source_line, describe_calls, describe_method)
+    words = (keepers, source_line, describe_calls, describe_method, comparison_rows)
     templates.globals.update({helper.__name__: helper for helper in (*helpers, *words)})
     page = templates.get_template("page.html").render(
         stories=shown,
@@ -76,12 +78,11 @@ def other_charts(story: Story) -> list[tuple[Signal, Chart]]:
     ]
 
 
-def bars(story: Story, changes: Mapping[str, int]) -> list[Bar]:
+def bars(growth: Growth, changes: Mapping[str, int]) -> list[Bar]:
     """The largest changes either way, each with its share of all that grew."""
-    assert story.growth
     largest = sorted(changes.items(), key=lambda change: -abs(change[1]))[:_MAX_BARS]
     return [
-        Bar(getattr(name, "value", name), grown, 100 * story.growth.share(grown))
+        Bar(getattr(name, "value", name), grown, 100 * growth.share(grown))
         for name, grown in sorted(largest, key=lambda change: -change[1])
     ]
 

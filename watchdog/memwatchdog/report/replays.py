@@ -73,7 +73,7 @@ def _series(result: Replayed) -> dict[str, object]:
             }
             for signal, trend in trends.items()
         },
-        "forecast": _forecast(sized and assessment.forecasts.get(sized.signal)),
+        "forecast": _forecast(assessment.forecasts.get(sized.signal) if sized else None),
         "change_points": [
             {"time": change.time, "kind": change.kind, "change": change.change}
             for change in result.change_points

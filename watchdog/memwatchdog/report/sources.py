@@ -1,4 +1,4 @@
-"""Makes the page's stories: from an incident's folder, a replayed series or the history."""
+"""Makes the page's stories: from an incident, a replayed series, the history or a soak test."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -7,11 +7,13 @@ from pathlib import Path
 
 from memwatchdog.analysis import baselines
 from memwatchdog.analysis.attribution import attribute, summarize, top_mappings
+from memwatchdog.analysis.gate import SoakTest
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.analysis.replay import Replayed, replay
 from memwatchdog.importers import read
 from memwatchdog.importers.source import Row, Source
 from memwatchdog.model.errors import BadInput
+from memwatchdog.model.explanation import Explanation
 from memwatchdog.model.incident import Ending, Incident
 from memwatchdog.model.lines import split_lines
 from memwatchdog.model.process import Fate
@@ -138,6 +140,26 @@ def from_life(
         story,
         growth=attribute(summarize(before, first.time), summarize(now, readings[-1].time)),
         top_mappings=tuple(top_mappings(now, before)),
+    )
+
+
+def from_soak_test(test: SoakTest, samples: Sequence[Sample]) -> Story:
+    """`samples` are the service's. Times count from the start, so that two runs line up."""
+    service, start = test.service, samples[0].time if samples else 0.0
+    trend, witness = service and service.summed_trend, service.witness if service else None
+    return Story(
+        name=service.name if service else "The command",
+        start=start,
+        at=samples[-1].time if samples else start,
+        clock_offset=-start,
+        trend=trend or _NO_DATA,
+        curves=_curves(Sample(one.time, one.memory_bytes) for one in samples),
+        growth=witness.growth if witness and witness.growing_region else None,
+        blamed=Explanation.of(test.blame).blamed if test.blame else (),
+        blame=test.blame,
+        notes=test.notes,
+        gate=test.outcome,
+        comparison=test.comparison,
     )
 
 

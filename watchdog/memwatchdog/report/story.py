@@ -4,15 +4,17 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from memwatchdog.analysis.gate import Outcome
 from memwatchdog.model.blame import Blame
 from memwatchdog.model.census import Census
 from memwatchdog.model.environment import Environment
 from memwatchdog.model.explanation import BlamedLibrary
+from memwatchdog.model.figures import Comparison
 from memwatchdog.model.incident import Artifact, Ending
 from memwatchdog.model.layout import Growth, MappingUse
 from memwatchdog.model.sample import Sample, Signal
 from memwatchdog.model.units import DAY, format_duration
-from memwatchdog.model.verdict import ChangePoint, Forecast, Trend
+from memwatchdog.model.verdict import ChangePoint, Forecast, Trend, Verdict
 
 Point = tuple[float, float]
 
@@ -104,6 +106,15 @@ class Story:
     """Capture methods that have not reported."""
     environment: Environment | None = None
     notes: tuple[str, ...] = ()
+    gate: Outcome | None = None
+    """The result of the `check` that this is of."""
+    comparison: Comparison | None = None
+
+    @property
+    def tone(self) -> Verdict:
+        """The verdict whose colour the page takes."""
+        by_status = {1: Verdict.LEAKING, 3: Verdict.LEARNING}
+        return by_status.get(self.gate.exit_status if self.gate else 0, self.trend.verdict)
 
     @property
     def is_rising(self) -> bool:

@@ -4,20 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from memwatchdog.analysis.gate import Outcome
 from memwatchdog.model.phrases import describe_forecast, describe_trend
 from memwatchdog.model.status import ProcessStatus, ServiceStatus
-from memwatchdog.model.text import printable
 from memwatchdog.model.units import format_size
 from memwatchdog.model.verdict import Verdict
 from memwatchdog.report.terminal import VERDICT_STYLES, console
 
 _MAX_LISTED = 10
-_RESULTS = {
-    "passed": ("PASS", "bold green"),
-    "leaked": ("LEAK", "bold red"),
-    "error": ("NO VERDICT", "bold yellow"),
-}
 
 
 def verdict_line(process: ProcessStatus) -> Text:
@@ -68,18 +61,3 @@ def show_processes(processes: Sequence[ProcessStatus], *, stderr: bool = False) 
                 out.print(f"  {line}", soft_wrap=True)
     if len(processes) > _MAX_LISTED:
         out.print(f"and {len(processes) - _MAX_LISTED} more processes", style="dim")
-
-
-def show_outcome(
-    outcome: Outcome,
-    service: ServiceStatus | None,
-    processes: Sequence[ProcessStatus],
-    *,
-    stderr: bool,
-) -> None:
-    judged = [one for one in processes if one.assessment.verdict is not Verdict.LEARNING]
-    judged = [one for one in judged if not service or one.pid in service.pids] or judged
-    show_service(service, stderr=stderr)
-    show_processes(judged, stderr=stderr)
-    line = Text.assemble(_RESULTS[outcome.result], f"  {printable(outcome.message)}")
-    console(stderr=stderr or outcome.result == "error").print(line, soft_wrap=True)

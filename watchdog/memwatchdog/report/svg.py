@@ -38,6 +38,8 @@ class Chart:
     forecast_range: str
     limit: Tick | None
     zoomed: bool
+    baseline: str
+    """The line of an earlier run."""
 
 
 class _Projection(NamedTuple):
@@ -63,8 +65,10 @@ def chart(story: Story, signal: Signal) -> Chart | None:
         return None
     is_subject = signal is story.trend.signal
     ahead = _project(story, points) if is_subject else None
-    left, right = points[0][0], max(points[-1][0], ahead.end if ahead else points[-1][0])
-    values = [value for _, value in points] + ([ahead.tip(ahead.slopes[1])[1]] if ahead else [])
+    earlier = _baseline(story) if signal is Signal.MEMORY else []
+    drawn = [*points, *earlier]
+    left, right = points[0][0], max(max(drawn)[0], ahead.end if ahead else points[-1][0])
+    values = [value for _, value in drawn] + ([ahead.tip(ahead.slopes[1])[1]] if ahead else [])
     ceiling = _ceiling(story) if is_subject else math.inf
     shows_limit = ceiling - min(values) <= 2.5 * (max(values) - min(values))
     levels = _levels(min(values), max(*values, ceiling if shows_limit else 0), signal)
@@ -97,7 +101,13 @@ def chart(story: Story, signal: Signal) -> Chart | None:
         forecast_range=path([ahead.start, *_fan(ahead)]) if ahead else "",
         limit=Tick(y(ceiling), _limit_label(story, signal)) if shows_limit else None,
         zoomed=bottom > 0,
+        baseline=path(earlier),
     )
+
+
+def _baseline(story: Story) -> list[Point]:
+    series = story.comparison.baseline.series if story.comparison else ()
+    return [(story.start + seconds, size) for seconds, size in series]
 
 
 def describe_change(signal: Signal, kind: str, change: float) -> str:

@@ -51,6 +51,8 @@ class Finder:
     ) -> None:
         self._procfs, self._workers, self._changed = procfs, workers, changed
         self._own_children = own_children
+        self.adopts = True
+        """Whether a child of ours that is not yet of the watched family joins it."""
         self._known: dict[int, Candidate | None] = {}
         self._inherited: dict[tuple[int, int], frozenset[str]] = {}
         self._by_name: dict[str, Target] = {}
@@ -251,7 +253,7 @@ class Finder:
             if not target.children:
                 continue
             heirs = [pid for (pid, _), names in inherited.items() if name in names]
-            us = [os.getpid()] if target.matcher.pid == os.getpid() else []
+            us = [os.getpid()] if self.adopts and target.matcher.pid == os.getpid() else []
             for pid in self._descendants(pids + heirs + us).union(heirs) & others.keys():
                 key = pid, others[pid].stat.start_ticks
                 inherited[key] = inherited.get(key, frozenset()) | {name}

@@ -3,12 +3,14 @@
 import os
 import signal
 import time
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from memwatchdog.analysis.figures import service_layout
 from memwatchdog.analysis.services import judge_service
 from memwatchdog.model.errors import CannotDo
+from memwatchdog.model.layout import Layout
 from memwatchdog.model.process import Fate
 from memwatchdog.model.rules import DetectRules, Matcher, Target, WatchRules
 from memwatchdog.model.status import ProcessStatus, ServiceStatus
@@ -19,6 +21,7 @@ from memwatchdog.probe.programs import script_name
 from memwatchdog.watcher.command import Command
 from memwatchdog.watcher.listener import Listener
 from memwatchdog.watcher.loop import Watcher
+from memwatchdog.watcher.peaks import Peak
 from memwatchdog.watcher.process import WatchedProcess
 from memwatchdog.watcher.service import WatchedService
 from memwatchdog.watcher.timeline import Timeline
@@ -30,9 +33,11 @@ _WIND_DOWN_S = 5.0
 
 
 class ForegroundWatch(Listener):
-    def __init__(self, rules: WatchRules, watched: int | Command, limit_bytes: int | None) -> None:
-        """`watched` is a pid or a command. The children of either are watched too."""
-        self.command = watched if isinstance(watched, Command) else None
+    def __init__(
+        self, rules: WatchRules, watched: int | Callable[[], Command], limit_bytes: int | None
+    ) -> None:
+        """`watched` is a pid, or starts a command. The children of either are watched too."""
+        self.command: Command | None = None
         self.interrupted = self.outlived = self.oom_killed = False
         self.failure: str | None = None
         """How the command failed, if it did so before we ended it."""
@@ -40,18 +45,25 @@ class ForegroundWatch(Listener):
         self.service: WatchedService | None = None
         self._live: dict[WatchedProcess, Timeline] = {}
         self._ended: dict[WatchedProcess, Timeline] = {}
-        self._whole = Timeline()
+        self.whole = Timeline()
+        """The service's own."""
+        self.peak = Peak(since_birth=callable(watched))
+        self._summed_at = 0.0
         self._name: str | None = None
         self._last_members: list[WatchedProcess] = []
         self._inbox = Inbox()
-        root = watched if isinstance(watched, int) else os.getpid()
-        name = str(watched if isinstance(watched, int) else watched.pid)
-        target = Target(name, Matcher(pid=root), children=True, limit_bytes=limit_bytes)
-        self._rules = replace(rules, targets=(target,))
         signal.set_wakeup_fd(self._inbox.wakeup_descriptor, warn_on_full_buffer=False)
         for number in (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
                 signal.signal(number, lambda number, _: self._signalled(number))
+        if callable(watched):  # Only now, or a signal could end us and leave the command running.
+            self.command = watched()
+            root, name = os.getpid(), self.command.pid
+        else:
+            root = name = watched
+        target = Target(str(name), Matcher(pid=root), children=True, limit_bytes=limit_bytes)
+        self._rules = replace(rules, targets=(target,))
+        self._watcher = Watcher(self._rules, self, self._inbox, own_children=bool(self.command))
 
     @property
     def timelines(self) -> dict[WatchedProcess, Timeline]:
@@ -74,34 +86,42 @@ class ForegroundWatch(Listener):
             if process in self._last_members or status.assessment.verdict is Verdict.LEAKING
         ]
         members.sort(key=lambda status: status.samples, reverse=True)
-        own, _ = self._whole.judged(rules, self.service.limits, exited=self.outlived)
+        own, _ = self.whole.judged(rules, self.service.limits, exited=self.outlived)
         sample = self.service.sample
         recycling = self.service.lives.leak(sample.time, rules)
         name = self._name or (members or processes)[0].name
         return judge_service(name, members, sample.anon_bytes or 0, own, recycling), processes
 
-    def ticks(self, duration_s: float | None) -> Generator[None, None, None]:
-        """Yield after each sample until it is over, and then end what was started."""
+    def ticks(self, duration_s: float | None) -> Iterator[None]:
+        """Yield after each sample until it is over."""
         started = time.monotonic()
-        deadline = started + (duration_s or float("inf"))
-        watcher = Watcher(self._rules, self, self._inbox, own_children=bool(self.command))
+        deadline, nobody_since = started + (duration_s or float("inf")), None
+        while not self.interrupted and (now := time.monotonic()) < deadline:
+            ticked = self._watcher.step(min(deadline - now, 0.25))
+            self.seconds = time.monotonic() - started
+            # After an exec there is nobody for a moment, until the new program is found.
+            nobody_since = None if self._live else nobody_since or now
+            patience_s = 1 + 2 * self._rules.interval_s
+            if self._is_over(nobody_since is not None and now - nobody_since > patience_s):
+                self.outlived = True
+                break
+            if ticked and self._live:
+                yield
+
+    @contextmanager
+    def with_helpers(self) -> Iterator[None]:
+        """What we start meanwhile is ours, and not the command's."""
+        self._watcher.set_adopting(False)
         try:
-            nobody_since = None
-            while not self.interrupted and (now := time.monotonic()) < deadline:
-                ticked = watcher.step(min(deadline - now, 0.25))
-                self.seconds = time.monotonic() - started
-                # After an exec there is nobody for a moment, until the new program is found.
-                nobody_since = None if self._live else nobody_since or now
-                patience_s = 1 + 2 * self._rules.interval_s
-                if self._is_over(nobody_since is not None and now - nobody_since > patience_s):
-                    self.outlived = True
-                    break
-                if ticked and self._live:
-                    yield
+            yield
         finally:
-            watcher.close()
-            if self.command:
-                self.command.end(signalled=self.interrupted)
+            self._watcher.set_adopting(True)
+
+    def close(self) -> None:
+        """End what was started."""
+        self._watcher.close()
+        if self.command:
+            self.command.end(signalled=self.interrupted)
 
     def _is_over(self, deserted: bool) -> bool:
         if not self.command:
@@ -129,9 +149,18 @@ class ForegroundWatch(Listener):
 
     def services_sampled(self, services: list[WatchedService]) -> None:
         for service in services:
-            self._whole.extend(service.sample)
+            self.whole.extend(service.sample, self._summed_layout(service))
+            self.peak.observe(service)
             if len(service.members) > 1 or not self._is_winding_down(service):
                 self._last_members = list(service.members)
+
+    def _summed_layout(self, service: WatchedService) -> Layout | None:
+        now = service.sample.time
+        if now < self._summed_at + self._rules.smaps_interval_s:
+            return None
+        self._summed_at = now
+        members = ((one.as_member().image, one.status.layout) for one in service.members)
+        return service_layout(now, ((image, layout) for image, layout in members if layout))
 
     def _is_winding_down(self, service: WatchedService) -> bool:
         """A parent often outlives its workers by a moment."""

@@ -127,6 +127,10 @@ class Watcher:
         processes = tuple([process.status for process in self._processes.values()])
         self._status = WatchStatus(processes, self._services.statuses(), self._coverage(processes))
 
+    def set_adopting(self, adopts: bool) -> None:
+        """Turn this off while we start helpers of our own beside a command. Any thread may."""
+        self._finder.adopts = adopts
+
     def close(self) -> None:
         self._services.release_overdue(float("inf"))
         self._poller.close()

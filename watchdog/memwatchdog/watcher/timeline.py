@@ -57,7 +57,7 @@ class Timeline:
         opaque_heap: bool = False,
     ) -> tuple[Assessment, Growth | None]:
         """Replay it under other rules: how long a command will run is known only afterwards."""
-        samples = _without_teardown(self.samples) if exited else self.samples
+        samples = self.run(exited=exited)
         monitor = Monitor(rules, opaque_heap=opaque_heap)
         monitor.set_limits(limits)
         for sample in samples:
@@ -66,6 +66,14 @@ class Timeline:
         if not trend or trend.onset is None:
             return monitor.assessment, None
         return monitor.assessment, self._growth(trend.onset, samples[-1].time)
+
+    def run(self, *, exited: bool) -> list[Sample]:
+        """Return the samples that count."""
+        return _without_teardown(self.samples) if exited else self.samples
+
+    def layout_at(self, time: float) -> Layout | None:
+        layouts = filter(None, (*self._layouts, self._last_layout))
+        return min(layouts, key=lambda layout: abs(layout.time - time), default=None)
 
     def _growth(self, onset: float, end: float) -> Growth | None:
         every = {layout.time: layout for layout in (*self._layouts, self._last_layout) if layout}

@@ -53,8 +53,5 @@ def take(job: Job) -> Evidence:
 
 def _hints(incident: Incident) -> Hints:
     """The rate of several processes together says nothing about one of them."""
-    trend = incident.process_trend if len(incident.pids) > 1 else incident.trend
-    if incident.trend.signal is Signal.GPU:
-        return Hints(is_gpu=True)
-    known = trend and trend.signal in (Signal.MEMORY, Signal.MALLOC)
-    return Hints(trend.slope, trend.cycle_s) if trend and known else Hints()
+    is_own = len(incident.pids) <= 1 or incident.trend.signal is Signal.GPU
+    return Hints.of(incident.trend if is_own else incident.process_trend)
