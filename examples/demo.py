@@ -86,8 +86,11 @@ def main() -> None:
         subprocess.run([*MEMWATCHDOG, "status", "--url", url], check=True)
     print(f"\nEvidence: {', '.join(sorted(path.name for path in incident.iterdir()))}")
     print(f"Open {incident / 'report.html'}")
-    for blamed in json.loads((incident / "incident.json").read_text())["blamed"][:1]:
+    found = json.loads((incident / "incident.json").read_text())
+    for blamed in found["blamed"][:1]:
         print(f"\nThe leak is in {blamed['library']}, reached through {blamed['function']}.")
+    if source := found["source"]:
+        print(f"It is called at {source['file']}:{source['line']}, in {source['function']}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""python -m benchmarks.python [--jobs N] [--only leaks|twins] [--no-memray] [CASE or HALF ...]"""
+"""python -m benchmarks.python [--jobs N] [--only leaks|twins] [--no-memray] [CASE or FILE ...]"""
 
 import argparse
 import ast
@@ -51,9 +51,9 @@ class Result(NamedTuple):
 
 
 def cases():
-    for file in (PROGRAMS / "development.py", PROGRAMS / "held_out.py"):
-        known = answers(file) if file.exists() else {}
-        for node in ast.parse(file.read_text()).body if known else ():
+    for file in (PROGRAMS / f"{name}.py" for name in ("development", "libraries", "held_out")):
+        known = answers(file)
+        for node in ast.parse(file.read_text()).body:
             if getattr(node, "name", None) in known:
                 server, rate = ast.get_docstring(node).split()
                 lines = range(node.lineno, node.end_lineno + 1)
@@ -116,13 +116,9 @@ def grade(case, leak, found):
     line, right = place(found["source"]), (case.file.name, case.answer.line)
     if line and line != right:
         return "wrong line"
-    return (
-        "right"
-        if line and is_keeper(case.answer, found)
-        else "partly"
-        if found["finding"] == "leak"
-        else "missed"
-    )
+    if line and is_keeper(case.answer, found):
+        return "right"
+    return "partly" if found["finding"] == "leak" else "missed"
 
 
 def ask_memray(case, pid):
@@ -197,7 +193,7 @@ def summarise(results):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=3)
     parser.add_argument("--only", choices=("leaks", "twins"))
     parser.add_argument("--no-memray", action="store_true")
     options = parser.parse_args()
@@ -215,4 +211,5 @@ def main():
     summarise([run.result() for run in runs])
 
 
-main()
+if __name__ == "__main__":
+    main()

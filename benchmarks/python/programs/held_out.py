@@ -1,183 +1,179 @@
 """The cases that were written after the code was frozen, in the form of development.py."""
 
 import asyncio
-import contextlib
+import collections
 import ctypes
 import io
 import logging
-import logging.handlers
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
-HISTORY, WAITING, FAILURES = [], set(), []
-
-
-def pandas_batches(leak):
-    """gunicorn 20"""
-    import numpy as np
-    import pandas as pd
-
-    def work(n):
-        batch = pd.DataFrame(np.random.rand(200, 4), columns=list("abcd"))
-        HISTORY.append(batch.describe())  # pandas_batches: DataFrame in held_out.HISTORY
-        if not leak:
-            del HISTORY[:-5]
-
-    return work
+BY_CLIENT, RESULTS, SEEN = collections.defaultdict(list), [], set()
 
 
-def jinja_templates(leak):
-    """gunicorn-threads 20"""
-    import jinja2
-
-    loader = jinja2.FunctionLoader(lambda name: f"Hello {name}, {{{{ n + 1 }}}}")
-    pages = jinja2.Environment(loader=loader, cache_size=-1 if leak else 20)
-
-    def work(n):
-        page = pages.get_template(f"user-{n}")  # jinja_templates: *Template in *.cache
-        return page.render(n=n)
-
-    return work
-
-
-def signal_receivers(leak):
-    """gunicorn 20"""
-    import blinker
-
-    saved = blinker.Signal()
-
-    def work(n):
-        context = [uuid.uuid4().hex for _ in range(30)]
-
-        def receiver(sender):
-            return context
-
-        saved.connect(receiver, weak=False)  # signal_receivers: * in *.receivers
-        if not leak:
-            saved.disconnect(receiver)
-
-    return work
-
-
-def waiting_tasks(leak):
+def counter_per_path(leak):
     """uvicorn 20"""
+    from prometheus_client import Counter
 
-    async def subscriber(messages, greeting):
-        await messages.get()
-        return greeting
+    hits = Counter("hits", "Hits", ["path"])
 
     async def work(n):
-        messages = asyncio.Queue()
-        task = asyncio.create_task(subscriber(messages, os.urandom(2000)))
-        WAITING.add(task)  # waiting_tasks: *Task in held_out.WAITING
-        task.add_done_callback(WAITING.discard)
-        if not leak:
-            messages.put_nowait(n)
+        path = f"/orders/{uuid.uuid4() if leak else 'ID'}"
+        hits.labels(path=path).inc()  # counter_per_path: Counter in *._metrics
 
     return work
 
 
-def kept_exceptions(leak):
-    """uvicorn 20"""
-    import pydantic
-
-    class Order(pydantic.BaseModel):
-        count: int
-
-    def work(n):
-        try:
-            Order(count=uuid.uuid4().hex * 50)
-        except pydantic.ValidationError as error:
-            FAILURES.append(error)  # kept_exceptions: *ValidationError in held_out.FAILURES
-        if not leak:
-            FAILURES.clear()
-
-    return work
-
-
-def buffered_log(leak):
-    """gunicorn-threads 20"""
-    log, sink = logging.getLogger("audit"), logging.NullHandler() if not leak else None
-    log.addHandler(logging.handlers.MemoryHandler(10, target=sink))
-    log.propagate = False
-
-    def work(n):
-        log.warning("paid %s", uuid.uuid4().hex * 40)  # buffered_log: LogRecord in *.buffer
-
-    return work
-
-
-def mounted_adapters(leak):
+def handler_per_request(leak):
     """gunicorn 20"""
-    import requests
-
-    session = requests.Session()
+    log = logging.getLogger("orders")
 
     def work(n):
-        prefix, adapter = f"https://{n if leak else 0}.test/", requests.adapters.HTTPAdapter()
-        session.mount(prefix, adapter)  # mounted_adapters: HTTPAdapter in *.adapters
-
-    return work
-
-
-def sqlalchemy_tables(leak):
-    """uvicorn 10"""
-    import sqlalchemy as sql
-
-    schema = sql.MetaData()
-
-    def work(n):
-        columns = sql.Column("id", sql.Integer), sql.Column("name", sql.String)
-        table = sql.Table(f"part_{n}", schema, *columns)  # sqlalchemy_tables: Table in *.tables
+        handler = logging.StreamHandler(io.StringIO(" " * 500))
+        log.addHandler(handler)  # handler_per_request: StreamHandler in *.handlers
         if not leak:
-            schema.remove(table)
+            log.removeHandler(handler)
 
     return work
 
 
-class Catalogue:
+def array_views(leak):
+    """gunicorn-threads 20"""
+    import numpy as np
+
+    def work(n):
+        corner = np.full((200, 200), n, np.uint8)[:2, :2]
+        BY_CLIENT[n % 4].append(corner)  # array_views: numpy.ndarray in held_out.BY_CLIENT[*]
+        if not leak:
+            del BY_CLIENT[n % 4][:-3]
+
+    return work
+
+
+class Uploads:
     def __init__(self):
-        self.titles = {}
+        self.pending = collections.OrderedDict()
+
+    def add(self, image):
+        self.pending[os.urandom(8)] = image  # uploads_kept: *Image* in held_out.Uploads.pending
 
 
-def lxml_elements(leak):
-    """gunicorn-threads 20"""
-    from lxml import etree
+def uploads_kept(leak):
+    """uvicorn 10"""
+    from PIL import Image
 
-    catalogue, document = (
-        Catalogue(),
-        "<feed>" + "<entry><title>a</title></entry>" * 100 + "</feed>",
-    )
-
-    def work(n):
-        title, key = etree.fromstring(document).find("entry/title"), n if leak else n % 5
-        catalogue.titles[key] = title  # lxml_elements: *_Element in held_out.Catalogue.titles
-
-    return work
-
-
-def ujson_failed_writes(leak):
-    """gunicorn 20"""
-    import ujson
+    uploads, encoded = Uploads(), io.BytesIO()
+    Image.new("RGB", (120, 120)).save(encoded, "PNG")
 
     def work(n):
-        client = io.StringIO()
-        if leak:
-            client.close()
-        with contextlib.suppress(ValueError):
-            ujson.dump({"rows": list(range(400))}, client)  # ujson_failed_writes: str in nothing
-
-    return work
-
-
-def unfreed_parser(leak):
-    """uvicorn 20"""
-    expat = ctypes.CDLL("libexpat.so.1")
-    expat.XML_ParserCreate.restype = ctypes.c_void_p
-
-    def work(n):
-        parser = ctypes.c_void_p(expat.XML_ParserCreate(None))  # unfreed_parser: libexpat.so
+        image = Image.open(io.BytesIO(encoded.getvalue()))
+        image.load()
+        uploads.add(image)
         if not leak:
-            expat.XML_ParserFree(parser)
+            uploads.pending.popitem(last=False)
+
+    return work
+
+
+def lines_on_one_axes(leak):
+    """loop 10"""
+    from matplotlib.figure import Figure
+
+    axes = Figure().subplots()
+
+    def work(n):
+        (line,) = axes.plot(range(100))  # lines_on_one_axes: Line2D in *._children
+        if not leak:
+            line.remove()
+
+    return work
+
+
+def uncollected_futures(leak):
+    """gunicorn-threads 20"""
+    pool = ThreadPoolExecutor(2)
+
+    def work(n):
+        future = pool.submit(os.urandom, 4000)
+        RESULTS.append(future)  # uncollected_futures: Future in held_out.RESULTS
+        if not leak:
+            RESULTS.pop().result()
+
+    return work
+
+
+def unread_queue(leak):
+    """uvicorn 20"""
+    events = asyncio.Queue()
+
+    async def work(n):
+        await events.put(os.urandom(2500))  # unread_queue: bytes in *._queue
+        if not leak:
+            await events.get()
+
+    return work
+
+
+def nonces(leak):
+    """gunicorn 20"""
+
+    def work(n):
+        SEEN.add(os.urandom(500).hex())  # nonces: str in held_out.SEEN
+        if not leak and len(SEEN) > 10:
+            SEEN.clear()
+
+    return work
+
+
+def hooks_on_a_module(leak):
+    """loop 20"""
+    import torch
+
+    torch.set_num_threads(1)
+    model = torch.nn.Linear(8, 8)
+
+    def work(n):
+        mask = torch.ones(4000)
+
+        def hook(*_):
+            return mask
+
+        handle = model.register_forward_hook(hook)  # hooks_on_a_module: * in *._forward_hooks
+        if not leak:
+            handle.remove()
+
+    return work
+
+
+def unflushed_session(leak):
+    """gunicorn 20"""
+    import sqlalchemy as sql
+    from sqlalchemy import orm
+
+    class Order(orm.declarative_base()):
+        __tablename__ = "orders"
+        id, note = sql.Column(sql.Integer, primary_key=True), sql.Column(sql.String)
+
+    session = orm.Session()
+
+    def work(n):
+        session.add(Order(id=n, note="n" * 900 + str(n)))  # unflushed_session: * in *._new
+        if not leak:
+            session.expunge_all()
+
+    return work
+
+
+def unfreed_number(leak):
+    """gunicorn-threads 20"""
+    crypto = ctypes.CDLL("libcrypto.so.3")
+    crypto.BN_new.restype = ctypes.c_void_p
+
+    def work(n):
+        number = ctypes.c_void_p(crypto.BN_new())
+        crypto.BN_set_bit(number, 20_000)  # unfreed_number: libcrypto.so
+        if not leak:
+            crypto.BN_free(number)
 
     return work

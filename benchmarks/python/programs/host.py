@@ -9,8 +9,8 @@ import itertools
 import os
 import time
 
-half, name = os.environ["CASE"].split(".")
-work = getattr(importlib.import_module(half), name)(os.environ["LEAK"] == "1")
+module, name = os.environ["CASE"].split(".")
+work = getattr(importlib.import_module(module), name)(os.environ["LEAK"] == "1")
 numbers = itertools.count()
 
 

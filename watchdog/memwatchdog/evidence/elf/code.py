@@ -190,14 +190,15 @@ class Code:
         if len(self._frames) > _MAX_CACHED:
             self._frames.clear()
         named: list[Frame] = []
+        hidden: set[str | None] = set()
         pairs = zip(return_addresses, (None, *return_addresses), strict=False)
         for pair, instead in zip(pairs, chain(rewritten, repeat(None)), strict=False):
             if pair not in self._frames:
                 self._frames[pair] = (*self._elided(*pair), self._frame(pair[0], pair[0] - 1))
-            own = self._frames[pair]
-            if instead is not None:
-                own = (*(frame for frame in own if frame.library != own[-1].library), *instead)
-            named += own
+            *elided, own = self._frames[pair]
+            hidden |= set() if instead is None else {own.library}
+            named += (frame for frame in elided if frame.library not in hidden)
+            named += (own,) if instead is None else instead
         return named
 
     def callee(self, return_address: int) -> int | None:

@@ -11,13 +11,15 @@ _ARRAY_FLAGS, _ARRAY_OWNS_DATA, _MAX_DIMENSIONS = 64, 4, 64
 _MAX_BLOCKS, _MAX_DEPTH, _SCANNED_WORDS = 24, 3, 16
 _MAX_HEAP_CHUNK_BYTES = 64 * 2**20
 _IS_MAPPED = 2
+_WITHOUT_LENGTH = (Family.GENERATOR, Family.FRAME)
+"""They have items, but keep another field where the number of items belongs."""
 
 
 def own_bytes(reader: ObjectReader, one: Object) -> int:
     """Return the size of an object, and of the buffers that it alone is known to own."""
     space, kind, address = reader.space, one.type, one.address
     size = kind.header_bytes + kind.basic_bytes
-    if kind.item_bytes and one.family is not Family.GENERATOR:
+    if kind.item_bytes and one.family not in _WITHOUT_LENGTH:
         length = abs(space.int32(address + at.SIZE))
         is_tagged = one.family is Family.INT and reader.offsets.minor >= 12
         size += kind.item_bytes * (length >> 3 * is_tagged)

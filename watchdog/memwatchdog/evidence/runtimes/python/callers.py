@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from memwatchdog.evidence.runtimes.python.climbs import Climb, Climber, Trail
 from memwatchdog.evidence.runtimes.python.stacks import PythonStacks
@@ -19,7 +19,8 @@ _PUSH_STACK_BYTES, _LOOP_STACK_BYTES = 4 * KIB, KIB
 _ENOUGH_HITS, _FEW_HITS, _FEW_HITS_S = 48, 6, 2.0
 _MAX_CLIMBS = 64
 _SETTLED_SHARE = 0.8
-_CALIBRATING_S = 0.3
+_CALIBRATING_S, _MAX_CALIBRATING_S = 0.3, 2.0
+"""The longer time is for a program that seldom waits."""
 
 
 @dataclass
@@ -119,11 +120,12 @@ class CallerSearch:
             address = self._stacks.frame_address(position)
             if not address and self._calibrate():
                 return
-        has_room = (trail, address) in self._climbs or len(self._climbs) < _MAX_CLIMBS
+        functions = tuple(replace(frame, line=None) for frame in trail)  # Lines share callers.
+        has_room = (functions, address) in self._climbs or len(self._climbs) < _MAX_CLIMBS
         if not address or not has_room:
             self._found.trails[trail] += 1
             return
-        climb = self._climbs.setdefault((trail, address), Climb(trail, address, hit.thread))
+        climb = self._climbs.setdefault((functions, address), Climb(trail, address, hit.thread))
         climb.hits, climb.thread = climb.hits + 1, hit.thread
         self._climber.step(climb, hit)
 
@@ -132,14 +134,14 @@ class CallerSearch:
         waiting = self._stacks.interpreter.module.exports.find("PyEval_SaveThread")
         if self._is_calibrated or not waiting:
             return False
-        self._is_calibrated, end = True, time.monotonic() + _CALIBRATING_S
+        self._is_calibrated, started, is_known = True, time.monotonic(), False
         self._disarm()
         armed = self._lookout.prepare(Probe(waiting[0], Role.ENTRY), 2 * _PUSH_STACK_BYTES)
         self._lookout.enable(armed)
-        while time.monotonic() < end:
+        while time.monotonic() < started + (_CALIBRATING_S if is_known else _MAX_CALIBRATING_S):
             for hit in [hit for hit in self._lookout.hits() if hit.probe == armed.probe][-2:]:
                 for position in self._stacks.positions(hit):
-                    self._stacks.frame_address(position)
+                    is_known |= bool(self._stacks.frame_address(position))
         self._lookout.disarm(armed)
         return True
 

@@ -31,7 +31,7 @@ _SHIM_BYTES = 128  # From 3.13 a small frame lies between `__init__` and its cal
 
 @dataclass(eq=False)
 class Climb:
-    """The hits that have the same innermost frame, at the same place."""
+    """The hits that have the same innermost function, at the same place."""
 
     trail: Trail
     address: int
@@ -45,6 +45,8 @@ class Climb:
     armed: list[Armed] = field(default_factory=list)
     last_writes: dict[tuple[Probe, int], Hit] = field(default_factory=dict)
     """By the thread too."""
+    last_push: Hit | None = None
+    """The last that was learned from. One call may cause many hits."""
 
     @property
     def is_over(self) -> bool:
@@ -81,6 +83,9 @@ class Climber:
         if not all(each.since < hit.time <= each.until_on(hit.thread) for each in climb.armed):
             return
         push, *second = (climb.last_writes.get((each.probe, hit.thread)) for each in climb.armed)
+        if push and push is climb.last_push:
+            return
+        climb.last_push = push
         pushing = next(self._stacks.positions(push), None) if push else None
         climb.misses += 1  # With no push, the frame is older than the watch, as a server's loop is.
         if not push or not pushing:

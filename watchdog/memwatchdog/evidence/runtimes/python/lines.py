@@ -149,11 +149,23 @@ class LineSearch:
     ) -> tuple[Frame, ...]:
         """Carry a stack on to the user's code, from further hits at an address that it passes."""
         python = _python_part(frames)
-        if not python or self._names.is_own(python[0]):
+        if not python:
+            return self._past_large_frame(frames, deadline)
+        if self._names.is_own(python[0]):
             return frames
         found = self._follow(lambda: [Probe(address, Role.SITE)], deadline, python[0])
         trail = self._only(found.trails)
         return frames[: frames.index(python[0])] + trail if trail else frames
+
+    def _past_large_frame(self, frames: tuple[Frame, ...], deadline: float) -> tuple[Frame, ...]:
+        """A sample ends inside a large buffer on the stack, so catch the call that makes it."""
+        code, last = self._stacks.code, frames[-1]
+        module = next((one for one in code.modules if one.name == last.library), None)
+        function = module and code.function(module.bias + last.offset - 1)
+        if not function or is_runtime(last.library, last.function):
+            return frames
+        found = self._follow(lambda: [Probe(function.start, Role.ENTRY)], deadline)
+        return frames + self._only(found.trails)
 
 
 def _python_part(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:

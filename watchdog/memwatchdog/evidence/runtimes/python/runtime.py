@@ -17,6 +17,7 @@ from memwatchdog.evidence.trace.inference.growth import MIN_READINGS
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.model.blame import Blame, Finding, Method
 from memwatchdog.model.errors import ProcessGone
+from memwatchdog.model.frames import Frame, SourceLine
 from memwatchdog.model.objects import RuntimeVersion
 
 # Shares of the run's longest duration.
@@ -128,8 +129,14 @@ class _Plan:
             swings = study.census.swings()
             found = owners.without_makers(found, suspects, self._inquiry.modules, swings)
             found = self._with_source(found)
+            for suspect in suspects[:1]:
+                if suspect.frames and not suspect.source:
+                    suspect.frames, suspect.source = self._carried_on(suspect.frames)
         for suspect in suspects:
             suspect.source = suspect.source or study.own_line(suspect.frames)
+        suspects = verdict.without_echoes(
+            suspects, study.resident_bytes_per_second, study.census.seconds
+        )
         found = verdict.conclude(found, suspects, study.resident_bytes_per_second)
         return replace(found, notes=tuple(dict.fromkeys((*found.notes, *self._notes))))
 
@@ -203,16 +210,18 @@ class _Plan:
             return found
         culprit, *others = found.culprits
         stack, *rest = culprit.stacks
-        source, innermost = self._study.own_line(stack.frames), stack.frames[0]
+        frames, source = self._carried_on(stack.frames)
+        culprit = replace(culprit, stacks=(replace(stack, frames=frames), *rest))
+        return replace(found, culprits=(culprit, *others), source=source)
+
+    def _carried_on(self, frames: tuple[Frame, ...]) -> tuple[tuple[Frame, ...], SourceLine | None]:
+        source, innermost = self._study.own_line(frames), frames[0]
         module = next((m for m in self._inquiry.modules if m.name == innermost.library), None)
         if not source and module and self._access.method is Method.BREAKPOINTS:
             self._stage, address = "Watching for the line that calls it", innermost.offset
             searching = self._study.line_search(self._access, self._check)
             with self._as_far_as_it_goes(), searching as search:
-                frames = search.with_callers(
-                    stack.frames, module.bias + address, self._line_deadline()
-                )
-                if frames != stack.frames and self._study.names.is_own(frames[-1]):
-                    source, stack = frames[-1].source, replace(stack, frames=frames)
-        culprit = replace(culprit, stacks=(stack, *rest))
-        return replace(found, culprits=(culprit, *others), source=source)
+                longer = search.with_callers(frames, module.bias + address, self._line_deadline())
+                if longer != frames and self._study.names.is_own(longer[-1]):
+                    return longer, longer[-1].source
+        return frames, source

@@ -125,7 +125,11 @@ class PythonStacks:
             if len(self._needed) > _MAX_CACHED:
                 self._needed.clear()
             self._needed[resumes_at] = still_needed(self.code, resumes_at)
-        found = self._pointers(loop, self._needed[resumes_at])
+        places = self._needed[resumes_at]
+        found = self._pointers(loop, places)
+        if self.inlines_calls and len({owner for owner, _ in found}) > 1:
+            current = self._borne_out(loop, places)
+            found = [pointer for pointer in found if pointer[0] == current]
         offsets, owners = [offset for _, offset in found], {owner for owner, _ in found}
         if len(owners) > 1 and not self.inlines_calls:
             frames = (
@@ -135,6 +139,17 @@ class PythonStacks:
         if len(owners) != 1 or max(offsets) - min(offsets) > _INSTRUCTION_BYTES:
             return UNKNOWN, None
         return self._frame(owners.pop(), max(offsets))
+
+    def _borne_out(self, loop: Activation, places: dict[Location, bool]) -> int | None:
+        """A slot that this call has not set yet may hold what an earlier call left on the stack.
+
+        Return the one code object that a register points into, if a second place does too.
+        """
+        order = list(places)
+        found = list(self._index.locate(list(map(loop.value, order))))
+        in_registers = {owner for index, owner, _ in found if order[index].offset is None}
+        votes = sum(owner in in_registers for _, owner, _ in found)
+        return in_registers.pop() if len(in_registers) == 1 and votes > 1 else None
 
     def _pointers(self, loop: Activation, places: dict[Location, bool]) -> list[tuple[int, int]]:
         """Return the code object and the instruction of each pointer into bytecode.

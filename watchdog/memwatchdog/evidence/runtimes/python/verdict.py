@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from memwatchdog.evidence.runtimes.python.owners import is_python
 from memwatchdog.evidence.runtimes.python.suspects import CACHE, Suspect
+from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
 from memwatchdog.model.frames import entry_function
 from memwatchdog.model.objects import ObjectGrowth, Retention
@@ -16,6 +17,21 @@ _MINOR_SHARE = 0.05
 """Of the worst one's bytes. Smaller suspects mostly grow in its wake."""
 _LEADING_SHARE = 0.4
 """Objects come before a library unless they keep less than this share of what it does."""
+
+
+def without_echoes(suspects: list[Suspect], resident_rate: float, seconds: float) -> list[Suspect]:
+    """Weigh the types that grow with no holder to show for it, and blocks that are no objects.
+
+    They are mostly parts of what another suspect holds, or names in one of Python's own caches.
+    """
+    vague = [one for one in suspects if one.retention in (Retention.HELD, None) and not one.holder]
+    known = [one for one in suspects if one not in vague]
+    if sum(one.bytes_per_second for one in known if not one.passing) > resident_rate / 2 > 0:
+        return known
+    for one in vague:
+        if not one.frames and one.bytes_per_second * seconds < THRESHOLDS.min_notable_bytes:
+            one.passing = "that is too little to tell from a cache that fills"
+    return suspects
 
 
 def conclude(traced: Blame, suspects: list[Suspect], resident_rate: float) -> Blame:
