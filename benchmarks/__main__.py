@@ -5,7 +5,7 @@ import sys
 
 NAMES = ("startup", "smaps", "scaling", "triage_cost", "isolation", "cost", "month", "page")
 NAMES += ("census", "dump_pause", "full_cgroups", "bit_flips", "blame", "blame_pools")
-NAMES += ("runtimes", "attach_kills", "python", "release_gate")
+NAMES += ("runtimes", "attach_kills", "python", "python_census", "release_gate")
 
 if __name__ == "__main__":
     missed = []
