@@ -14,6 +14,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from memwatchdog import DetectRules, Monitor, Sample
+from memwatchdog.analysis.figures import compare
+from memwatchdog.analysis.gate import Outcome, with_comparison
 from memwatchdog.cli import main
 from memwatchdog.config import load_settings
 from memwatchdog.evidence.dump.verify import verify_core
@@ -21,12 +23,14 @@ from memwatchdog.evidence.packages import packages_of
 from memwatchdog.export.server import Response, Server
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.probe import bss, cgroups, counters, gpu, procfs, smaps
+from memwatchdog.store.figures import parse_figures
 from memwatchdog.store.history.blocks import Batch, unpack
 from tests.fuzz import runtimes
 from tests.live import test_hostile_process as hostile
 from tests.support.blame import heap_program
 from tests.support.daemon import QUICK, Daemon, leaker, target
 from tests.support.specimens import Specimen
+from tests.support.tool_outputs import OUTPUTS
 from tests.support.tools import ROOT, memwatchdog
 from tests.unit.detection.test_series_files import SAME_AS_CLEAN
 from tests.unit.test_triage import LSAN, VALGRIND, XML
@@ -72,6 +76,7 @@ def series(scratch):
     answer = {"data": {"result": [{"metric": {"pid": "1"}, "values": values}]}}
     seeds = [
         *SAME_AS_CLEAN.values(),
+        *(text for _, _, text in OUTPUTS.values()),
         json.dumps(answer),
         "timestamp,rss_bytes\n" + "".join(f"{time},{size}\n" for time, size in values),
         "CMDLINE app\nMEM 1.5 1700000000.1\nCHLD 0 2.5 1700000000.2\n",
@@ -83,6 +88,19 @@ def series(scratch):
     analyze = file_for("analyze", path, ["--json"], ["--limit=1GiB"])
     report = file_for("report", path, ["--output", scratch / "page.html"])
     return seeds, lambda data: (analyze if len(data) % 5 else report)(data)
+
+
+def baseline(_):
+    saved = (ROOT / "tests/unit/formats/baseline-1.json").read_text()
+    run = parse_figures(saved, "seed")
+
+    def attempt(data):
+        with suppress(BadInput):
+            earlier = parse_figures(data.decode(errors="replace"), "input")
+            outcome = with_comparison(Outcome("passed", ""), compare(earlier, run, 0.1))
+            assert outcome.message.isprintable()
+
+    return [saved], attempt
 
 
 def leak_logs(scratch):
@@ -206,6 +224,7 @@ TARGETS = {
         settings,
         saved_smaps,
         series,
+        baseline,
         leak_logs,
         incident,
         kernel_files,

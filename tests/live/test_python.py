@@ -61,7 +61,7 @@ def test_every_python_gives_the_type_the_holder_and_the_line(app, minor):
 
 def test_a_stripped_python_that_is_one_file(app):
     need("/usr/bin/python3")
-    ways = ("handlers", "chain")
+    ways = ("handlers", "chain", "reordering")
     assert_explained(
         memwatchdog_json("blame", app(*ways, interpreter="/usr/bin/python3").pid), ways
     )
@@ -84,7 +84,7 @@ def test_a_cycle_is_told_from_a_lost_reference(app, way, remedy):
     assert remedy in found["remedy"]
 
 
-@pytest.mark.parametrize("way", ["lost_block", "lost_small_block"])
+@pytest.mark.parametrize("way", ["lost_block", "lost_small_block", "lost_under_a_large_frame"])
 def test_an_extension_is_named_with_the_users_line_and_the_interpreter_is_not(app, way):
     found = memwatchdog_json("blame", app(way).pid)
     assert is_keeper(ANSWERS[way], found), found

@@ -43,7 +43,7 @@ def array_views(leak):
     import numpy as np
 
     def work(n):
-        corner = np.full((200, 200), n, np.uint8)[:2, :2]
+        corner = np.full((200, 200), n % 256, np.uint8)[:2, :2]
         BY_CLIENT[n % 4].append(corner)  # array_views: numpy.ndarray in held_out.BY_CLIENT[*]
         if not leak:
             del BY_CLIENT[n % 4][:-3]

@@ -191,6 +191,16 @@ def lost_by_ctypes(n):
 
 
 @way
+def reordering(n):
+    SHELF.put_first(n, payload(n))  # reordering: str in app.SHELF._ordered
+
+
+@way
+def lost_under_a_large_frame(n):
+    __import__("careless").lose_deep(1000)  # lost_under_a_large_frame: careless.abi3.so
+
+
+@way
 def awaited(n):
     """It leaks in the coroutine that calls this."""
 

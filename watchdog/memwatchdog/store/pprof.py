@@ -16,7 +16,7 @@ _MAX_VALUE = 2**63 - 1
 _Row = TypeVar("_Row", bound=Hashable)
 
 
-class _Table(dict[_Row, int], Generic[_Row]):
+class _InternTable(dict[_Row, int], Generic[_Row]):
     """Numbers its rows from 1, in the order in which they are first asked for."""
 
     def __missing__(self, row: _Row) -> int:
@@ -25,8 +25,8 @@ class _Table(dict[_Row, int], Generic[_Row]):
 
 
 def encode_profile(blame: Blame) -> bytes:
-    strings, functions = _Table[str](), _Table[tuple[str, str]]()
-    libraries, locations = _Table[tuple[str, str]](), _Table[tuple[Frame, ...]]()
+    strings, functions = _InternTable[str](), _InternTable[tuple[str, str]]()
+    libraries, locations = _InternTable[tuple[str, str]](), _InternTable[tuple[Frame, ...]]()
 
     def text(value: str) -> int:
         return strings[printable(value)] if value else 0

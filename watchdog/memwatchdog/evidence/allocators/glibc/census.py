@@ -13,7 +13,7 @@ from memwatchdog.evidence.allocators.glibc.arenas import Inconsistent
 from memwatchdog.evidence.allocators.glibc.counter import BlockCounter
 from memwatchdog.evidence.allocators.glibc.index import ChunkIndex
 from memwatchdog.evidence.allocators.glibc.owners import Owners
-from memwatchdog.evidence.allocators.glibc.reach import Reachability, TooLarge
+from memwatchdog.evidence.allocators.glibc.reach import ReachSearch, TooLarge
 from memwatchdog.evidence.allocators.glibc.walk import Chunks, Heap, Ints, Unwalkable
 from memwatchdog.model.census import Census
 from memwatchdog.model.errors import CannotDo
@@ -169,7 +169,7 @@ def _search(heap: Heap, index: ChunkIndex, max_bytes: int, lost: Totals) -> tupl
         raise TooLarge
     if not len(index):
         return index.starts, True
-    search, listed = Reachability(heap, index, max_bytes), 0
+    search, listed = ReachSearch(heap, index, max_bytes), 0
     for chunks in search.lost():
         lost.add(chunks)
         blocks = chunks.starts[chunks.in_use] + 16

@@ -20,7 +20,7 @@ class TooLarge(Exception):
     pass
 
 
-class Reachability:
+class ReachSearch:
     """Marks from the roots, as a conservative collector would, but with the process running.
 
     All writable memory outside the chunks is a root, and so is whatever the heap grew by since

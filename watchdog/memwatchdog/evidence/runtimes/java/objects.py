@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from memwatchdog.evidence.runtimes.attendant import steady_rate
-from memwatchdog.evidence.runtimes.java.recording import Record
+from memwatchdog.evidence.runtimes.java.recording import JfrRecord
 from memwatchdog.model.frames import Frame, SourceLine
 from memwatchdog.model.objects import ObjectGrowth, Retention
 from memwatchdog.model.text import printable
@@ -72,7 +72,7 @@ def class_name(internal: str) -> str:
 
 
 def growing_objects(
-    histograms: Sequence[tuple[float, Histogram]], events: Sequence[Record]
+    histograms: Sequence[tuple[float, Histogram]], events: Sequence[JfrRecord]
 ) -> list[ObjectGrowth]:
     seconds, last = histograms[-1][0] - histograms[0][0], histograms[-1][1]
     rates = {
@@ -105,7 +105,7 @@ def growing_objects(
     return found
 
 
-def _old_object(event: Record) -> _OldObject:
+def _old_object(event: JfrRecord) -> _OldObject:
     frames = []
     for one in islice(event["stackTrace"]["frames"], _MAX_FRAMES):
         owner, line = class_name(one["method"]["type"]["name"].text), one["lineNumber"].number
@@ -126,7 +126,7 @@ def _old_object(event: Record) -> _OldObject:
     return _OldObject(event["allocationTime"].number, chain, tuple(frames))
 
 
-def _chain(held: Record) -> Iterator[_Link]:
+def _chain(held: JfrRecord) -> Iterator[_Link]:
     while held:
         reference = held["referrer"]
         holder, field = reference["object"], reference["field"]["name"].text[:_MAX_NAME]

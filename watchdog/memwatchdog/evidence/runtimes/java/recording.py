@@ -35,7 +35,7 @@ class _Element(NamedTuple):
     children: list["_Element"]
 
 
-class Record:
+class JfrRecord:
     """A value with fields. A field that is missing or null is an empty record."""
 
     def __init__(self, value: Any, constants: dict[_Constant, Any]) -> None:
@@ -46,13 +46,13 @@ class Record:
     def __bool__(self) -> bool:
         return self._value is not None
 
-    def __getitem__(self, name: str) -> "Record":
+    def __getitem__(self, name: str) -> "JfrRecord":
         value = self._value.get(name) if isinstance(self._value, dict) else None
-        return Record(value, self._constants)
+        return JfrRecord(value, self._constants)
 
-    def __iter__(self) -> Iterator["Record"]:
+    def __iter__(self) -> Iterator["JfrRecord"]:
         values = self._value if isinstance(self._value, list) else ()
-        return (Record(value, self._constants) for value in values)
+        return (JfrRecord(value, self._constants) for value in values)
 
     @property
     def text(self) -> str:
@@ -65,9 +65,9 @@ class Record:
         return self._value if isinstance(self._value, int) else 0
 
 
-def read_events(data: bytes, kind: str) -> list[Record]:
+def read_events(data: bytes, kind: str) -> list[JfrRecord]:
     """Raises ValueError for anything but a recording."""
-    events: list[Record] = []
+    events: list[JfrRecord] = []
     reader, start = _ChunkReader(data), 0
     try:
         while start < len(data):
@@ -89,7 +89,7 @@ class _ChunkReader:
         self._constants: dict[_Constant, Any] = {}
         """A chunk may refer to those of earlier ones."""
 
-    def chunk(self, start: int, end: int, metadata_at: int, kind: str) -> list[Record]:
+    def chunk(self, start: int, end: int, metadata_at: int, kind: str) -> list[JfrRecord]:
         self._at = metadata_at
         self._read_types()
         events, at = [], start + _HEADER.size
@@ -101,7 +101,7 @@ class _ChunkReader:
             if event_type == _CONSTANTS:
                 self._read_constants()
             elif event_type != _METADATA and self._types[event_type][0] == kind:
-                events.append(Record(self._value(event_type, 0), self._constants))
+                events.append(JfrRecord(self._value(event_type, 0), self._constants))
             at += size
         return events
 

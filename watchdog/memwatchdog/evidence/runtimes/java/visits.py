@@ -89,7 +89,7 @@ def _recording(channel: AttachChannel, seconds: float) -> Iterator[str]:
             channel.command(f"JFR.stop name={name}")
 
 
-def _old_objects(channel: AttachChannel, name: str) -> list[recording.Record]:
+def _old_objects(channel: AttachChannel, name: str) -> list[recording.JfrRecord]:
     file = f"{name}.jfr"
     try:
         channel.command(f"JFR.dump name={name} filename=/tmp/{file} path-to-gc-roots=true")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from memwatchdog.evidence.runtimes.python.climbs import Climb, Climber, Trail
+from memwatchdog.evidence.runtimes.python.climbs import CallerClimb, Climber, Trail
 from memwatchdog.evidence.runtimes.python.stacks import PythonStacks
 from memwatchdog.evidence.runtimes.python.watching import Lookout
 from memwatchdog.evidence.trace.apis import Probe, Role
@@ -48,7 +48,7 @@ class CallerSearch:
         self._lookout, self._stacks, self._climber = lookout, stacks, climber
         self._probes, self._innermost = probes, innermost
         self._armed: list[Armed] = []
-        self._climbs: dict[tuple[Trail, int], Climb] = {}
+        self._climbs: dict[tuple[Trail, int], CallerClimb] = {}
         self._found = Sightings()
         self._is_calibrated = False
 
@@ -125,7 +125,9 @@ class CallerSearch:
         if not address or not has_room:
             self._found.trails[trail] += 1
             return
-        climb = self._climbs.setdefault((functions, address), Climb(trail, address, hit.thread))
+        climb = self._climbs.setdefault(
+            (functions, address), CallerClimb(trail, address, hit.thread)
+        )
         climb.hits, climb.thread = climb.hits + 1, hit.thread
         self._climber.step(climb, hit)
 

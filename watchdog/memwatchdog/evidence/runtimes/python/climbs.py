@@ -30,7 +30,7 @@ _SHIM_BYTES = 128  # From 3.13 a small frame lies between `__init__` and its cal
 
 
 @dataclass(eq=False)
-class Climb:
+class CallerClimb:
     """The hits that have the same innermost function, at the same place."""
 
     trail: Trail
@@ -71,12 +71,12 @@ class Climber:
                 return trail, position
         return trail, None
 
-    def probes(self, climb: Climb) -> list[Probe]:
+    def probes(self, climb: CallerClimb) -> list[Probe]:
         words = [climb.address + self._offsets.frame_code]
         words += [climb.below + at.FRAME_INSTRUCTION] if climb.below else []
         return [] if climb.is_over else list(map(on_write, words))
 
-    def step(self, climb: Climb, hit: Hit) -> None:
+    def step(self, climb: CallerClimb, hit: Hit) -> None:
         """Learn what a further hit shows, if the watches saw all that came before it."""
         if [each.probe for each in climb.armed] != self.probes(climb) or not climb.armed:
             return
@@ -104,7 +104,7 @@ class Climber:
             is_generator = abs(guesses[0] - climb.address) > _MAX_FRAME_BYTES and climb.misses % 2
             climb.below = guesses[0 if is_generator else (climb.misses - 1) % len(guesses)]
 
-    def _guesses(self, climb: Climb, pushing: Position) -> list[int]:
+    def _guesses(self, climb: CallerClimb, pushing: Position) -> list[int]:
         loop, highest = pushing.activation, climb.address - self._offsets.frame_variables
         held = {*loop.registers.values(), *loop.slots}
         near = sorted(
@@ -114,7 +114,7 @@ class Climber:
         return list(dict.fromkeys([usual, *near] if usual and usual != climb.address else near))
 
     def _advance(
-        self, climb: Climb, trail: Trail, last: Position | None, address: int | None
+        self, climb: CallerClimb, trail: Trail, last: Position | None, address: int | None
     ) -> bool:
         """A generator's frame lies apart, so its caller cannot be found in this way."""
         if last and len(trail) > 1:  # In 3.11 that shows in the same sample.
@@ -129,7 +129,7 @@ class Climber:
         return True
 
     def _frame_below(
-        self, climb: Climb, caller: Position, address: int | None = None
+        self, climb: CallerClimb, caller: Position, address: int | None = None
     ) -> int | None:
         """A caller's frame ends where its callee's starts, which proves that it is the caller."""
         if not caller.code or caller.code.suspends:

@@ -32,7 +32,7 @@ class Object:
         return self.type.family
 
 
-class Entry(NamedTuple):
+class ContainerItem(NamedTuple):
     """A reference, and the key that it is stored under in a dict."""
 
     place: int
@@ -102,7 +102,7 @@ class ObjectReader:
         total_bytes = header + index_bytes + slots * 2 // 3 * entry_bytes
         return Keys(address + header + index_bytes, min(count, slots), entry_bytes, total_bytes)
 
-    def _entries(self, keys: Keys, first: int, count: int, values: int) -> Iterator[Entry]:
+    def _entries(self, keys: Keys, first: int, count: int, values: int) -> Iterator[ContainerItem]:
         """A split table has its values apart from its keys, which a class's instances share."""
         first, step = max(first, 0), keys.entry_bytes // 8
         count, start = min(count, keys.used - first), keys.entries + first * keys.entry_bytes
@@ -113,7 +113,7 @@ class ObjectReader:
             places = range(values + 8 * first, values + 8 * (first + count), 8)
             held = self.space.words(places.start, count)
         return (
-            Entry(*one)
+            ContainerItem(*one)
             for one in zip(places, held, words[step - 2 :: step], strict=False)
             if one[1]
         )
@@ -123,13 +123,13 @@ class ObjectReader:
         keys, values = self.space.words(mapping.address + at.DICT_KEYS, 2)
         return self.keys(keys), values and values + 8 * (self.offsets.minor >= 13)
 
-    def entry_at(self, mapping: Object, place: int) -> Entry | None:
+    def entry_at(self, mapping: Object, place: int) -> ContainerItem | None:
         """Return the entry whose key or value is the word at `place`."""
         keys, values = self.tables(mapping)
         index = (place - values) // 8 if values else (place - keys.entries) // keys.entry_bytes
         return next(self._entries(keys, index, 1, values), None) if 0 <= index < keys.used else None
 
-    def items(self, container: Object, most: int) -> list[Entry]:
+    def items(self, container: Object, most: int) -> list[ContainerItem]:
         """Return up to `most` items: from both ends where there is an order, the last first."""
         address, length = container.address, self.length(container)
         if container.family is Family.DICT:
@@ -152,27 +152,30 @@ class ObjectReader:
             found += self._run(start, min(length - last, most // 4))
         return [entry for entry in found if entry.value][:most]
 
-    def _run(self, start: int, count: int) -> list[Entry]:
-        return [Entry(start + 8 * n, word) for n, word in enumerate(self.space.words(start, count))]
+    def _run(self, start: int, count: int) -> list[ContainerItem]:
+        return [
+            ContainerItem(start + 8 * n, word)
+            for n, word in enumerate(self.space.words(start, count))
+        ]
 
-    def _deque_ends(self, address: int, length: int, most: int) -> list[Entry]:
+    def _deque_ends(self, address: int, length: int, most: int) -> list[ContainerItem]:
         """A block is a link to the left, its items, and a link to the right."""
         left, right, first, last = self.space.words(address + at.DEQUE_LEFT, 4)
-        size, found = at.DEQUE_BLOCK_ITEMS, list[Entry]()
+        size, found = at.DEQUE_BLOCK_ITEMS, list[ContainerItem]()
         while len(found) < min(length, most - most // 4) and last < size:
             found += self._run(right + 8, last + 1)[::-1]
             right, last = self.space.word(right), size - 1
         del found[min(length, most - most // 4) :]
         return found + self._run(left + 8 + 8 * first, min(size - first, length - len(found)))
 
-    def names(self, mapping: Object | None) -> dict[str, Entry]:
+    def names(self, mapping: Object | None) -> dict[str, ContainerItem]:
         """Return the entries of a namespace whose keys are identifiers."""
         if not mapping:
             return {}
         keys, values = self.tables(mapping)
         return self._named(self._entries(keys, 0, MAX_NAMESPACE, values))
 
-    def _named(self, entries: Iterator[Entry]) -> dict[str, Entry]:
+    def _named(self, entries: Iterator[ContainerItem]) -> dict[str, ContainerItem]:
         named = ((self.text(entry.key), entry) for entry in entries)
         return {name: entry for name, entry in named if name and name.isidentifier()}
 
@@ -198,7 +201,7 @@ class ObjectReader:
         place = self.dict_place(instance)
         return self.at(self.space.word(place), Family.DICT) if place else None
 
-    def values(self, instance: Object) -> Iterator[Entry]:
+    def values(self, instance: Object) -> Iterator[ContainerItem]:
         """Yield the attributes that are kept without a dict, as they are from 3.11."""
         kind, minor, address = instance.type, self.offsets.minor, instance.address
         if minor < 11 or not kind.flags & at.MANAGED_DICT or not kind.flags & at.HEAP_TYPE:
@@ -214,11 +217,13 @@ class ObjectReader:
         if start and (keys := self.space.word(kind.address + self.offsets.type_shared_keys)):
             yield from self._entries(self.keys(keys), 0, _MAX_SHARED_KEYS, start)
 
-    def attributes(self, instance: Object, *, with_dict: bool = True) -> dict[str, Entry]:
+    def attributes(self, instance: Object, *, with_dict: bool = True) -> dict[str, ContainerItem]:
         places = {
             name: instance.address + offset for offset, name in self.members(instance.type).items()
         }
-        slots = {name: Entry(place, self.space.word(place)) for name, place in places.items()}
+        slots = {
+            name: ContainerItem(place, self.space.word(place)) for name, place in places.items()
+        }
         return (
             slots
             | self._named(self.values(instance))

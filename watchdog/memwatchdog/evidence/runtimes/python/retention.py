@@ -52,7 +52,7 @@ class RetentionSearch:
                     [holders[one.address] for one in suspect.examples if one.address in holders],
                 )
         joined: dict[object, Suspect] = {}
-        for suspect in suspects:
+        for suspect in _without_parts(suspects):
             if (first := joined.setdefault(suspect.holder or suspect, suspect)) is not suspect:
                 first.containers += suspect.containers
                 if bool(first.examples) == bool(suspect.examples):
@@ -128,3 +128,18 @@ class RetentionSearch:
                 heads[0].name.path,
                 "chain",
             )
+
+
+def _without_parts(suspects: list[Suspect]) -> list[Suspect]:
+    """What lies inside the items of a growing container counts for that container."""
+    wholes = [one for one in suspects if one.containers and not one.examples and one.holder]
+    kept = []
+    for part in suspects:
+        path = part.holder if part.examples and part.holder else ""
+        whole = next((one for one in wholes if path.startswith(f"{one.holder}{ITEM}.")), None)
+        if whole:
+            whole.exact_bytes += part.exact_bytes
+            whole.guessed_bytes += part.guessed_bytes
+        else:
+            kept.append(part)
+    return kept

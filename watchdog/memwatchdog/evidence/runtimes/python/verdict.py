@@ -28,8 +28,9 @@ def without_echoes(suspects: list[Suspect], resident_rate: float, seconds: float
     known = [one for one in suspects if one not in vague]
     if sum(one.bytes_per_second for one in known if not one.passing) > resident_rate / 2 > 0:
         return known
-    for one in vague:
-        if not one.frames and one.bytes_per_second * seconds < THRESHOLDS.min_notable_bytes:
+    for one in suspects:
+        is_doubtful = (one in vague or one.examples) and not one.frames and not one.passing
+        if is_doubtful and one.bytes_per_second * seconds < THRESHOLDS.min_notable_bytes:
             one.passing = "that is too little to tell from a cache that fills"
     return suspects
 
