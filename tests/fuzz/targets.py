@@ -91,7 +91,7 @@ def series(scratch):
 
 
 def baseline(_):
-    saved = (ROOT / "tests/unit/formats/baseline-1.json").read_text()
+    saved = (ROOT / "tests/unit/baselines/1.json").read_text()
     run = parse_figures(saved, "seed")
 
     def attempt(data):

@@ -15,7 +15,7 @@ from tests.support.servers import gunicorn_command, load
 from tests.support.specimens import build
 from tests.support.tools import ROOT, free_port, memwatchdog, memwatchdog_json
 
-SAVED = ROOT / "tests/unit/formats/baseline-1.json"
+SAVED = ROOT / "tests/unit/baselines/1.json"
 
 
 def check_pool(*flags, status=0, preload="", shared=40 * MIB):

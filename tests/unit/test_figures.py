@@ -76,7 +76,7 @@ def test_the_smallest_visible_leak_is_seen_and_half_of_it_is_not(noise):
 
 
 def test_a_baseline_of_format_1_opens_whole():
-    text = Path(__file__).with_name("formats").joinpath("baseline-1.json").read_text()
+    text = Path(__file__).with_name("baselines").joinpath("1.json").read_text()
     saved = parse_figures(text, "file")
     assert saved.regions[Region.HEAP] > 0
     assert encode_figures(saved).decode() == text

@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatchdog.config import Settings, load_settings
-from memwatchdog.config.schema import Capture, Detect, History, Notify, TargetTable
+from memwatchdog.config.schema import (
+    CaptureTable,
+    DetectTable,
+    HistoryTable,
+    NotifyTable,
+    TargetTable,
+)
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.units import format_duration, format_size, parse_duration, parse_size
 from tests.support.tools import ROOT, memwatchdog
@@ -36,7 +42,7 @@ def test_the_example_names_every_setting_and_loads_with_all_of_them(load):
     text = text.replace('user = "inference"', 'user = "root"')
 
     assert load(text).watched_targets[0].limit_bytes == 2**31
-    for table in (Settings, Detect, Capture, History, Notify, TargetTable):
+    for table in (Settings, DetectTable, CaptureTable, HistoryTable, NotifyTable, TargetTable):
         for key in table.model_fields:
             assert re.search(rf"(?m)^({key} = |\[+{key}\])", text), key
 

@@ -32,7 +32,8 @@ class Instants:
         self.last = sample
 
     def check(self, source: Source, name: str) -> None:
-        if self._repeats <= max(2, _COMMON * self._count) or not self._within:
+        is_ours = self.last.anon_bytes is not None  # We write one series to a file.
+        if is_ours or self._repeats <= max(2, _COMMON * self._count) or not self._within:
             return
         if self._within > _APART * self._across:
             of = "" if name == source.name else f" of {name[:80]!r}"
