@@ -9,7 +9,13 @@ import yaml
 
 from memwatchdog import __version__
 from memwatchdog.config import Settings, load_settings
-from memwatchdog.config.schema import Capture, Detect, History, Notify, TargetTable
+from memwatchdog.config.schema import (
+    CaptureTable,
+    DetectTable,
+    HistoryTable,
+    NotifyTable,
+    TargetTable,
+)
 from memwatchdog.model.units import parse_size
 from tests.support.kubernetes import CHART, render, template
 from tests.support.tools import ROOT, need
@@ -167,7 +173,12 @@ def test_the_schema_knows_every_setting():
     values = json.loads((CHART / "values.schema.json").read_text())["properties"]
     settings = values["settings"]["properties"]
     the_charts_own = {"targets", "state_dir", "container_logs_dir", "max_disk"}
-    tables = {"detect": Detect, "capture": Capture, "history": History, "notify": Notify}
+    tables = {
+        "detect": DetectTable,
+        "capture": CaptureTable,
+        "history": HistoryTable,
+        "notify": NotifyTable,
+    }
 
     assert set(settings) == set(Settings.model_fields) - the_charts_own
     assert set(values["targets"]["items"]["properties"]) == set(TargetTable.model_fields)

@@ -124,7 +124,7 @@ def test_live_core_has_the_stacks_of_the_pause_and_says_that_the_heap_is_later(s
 
 def test_live_core_of_threads_that_come_and_go(start, tmp_path):
     subject = start(subject_program(), 4, 0, 3, "busy")
-    for _ in range(3):
+    for _ in range(8):  # Where glibc's list of threads is torn, gdb never comes back.
         path = live_core.take(job_for(subject, tmp_path)).core
         assert ask_gdb(path, "thread apply all bt").count(" in worker ") == 3
 

@@ -65,11 +65,15 @@ class Memory:
             done += whole + (whole < len(batch))
         return result
 
+    def choose_how_to_read(self) -> None:
+        """The first read does this, and it walks all the page tables. Do it before a pause."""
+        with suppress(OSError):
+            self._proc_mem = ProcMem(self.pid) if shares_pages(self.pid) else None
+        self._has_chosen = True  # Only now, since other threads may be reading.
+
     def _read(self, vectors: list[int], buffer: bytearray | memoryview) -> int:
         if not self._has_chosen:
-            with suppress(OSError):
-                self._proc_mem = ProcMem(self.pid) if shares_pages(self.pid) else None
-            self._has_chosen = True  # Only now, since other threads may be reading.
+            self.choose_how_to_read()
         if self._proc_mem:
             return self._proc_mem.read(vectors, memoryview(buffer).cast("B"))
         start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))

@@ -70,6 +70,13 @@ class Inspection:
     def path(self, name: str) -> str:
         return self.host.procfs.path(self.pid, name)
 
+    def may_be_rising(self, signal: Signal, count: int | None) -> bool:
+        """Say whether it rises, or is at a new high: this very reading may raise the alert."""
+        key, count = f"most {signal.value}", count or 0
+        most = self.notes.get(key, count)
+        self.notes[key] = max(most, count)
+        return signal in self.rising or count > most
+
     def seldom(self, name: str, read: Callable[[], _T]) -> _T:
         """Return what `read` gave the last time, unless this look is a thorough one."""
         if self.thorough or name not in self.notes:

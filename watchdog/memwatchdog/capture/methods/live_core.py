@@ -10,6 +10,7 @@ from memwatchdog.evidence.dump.elfcore import ThreadState
 from memwatchdog.evidence.dump.image import CoreImage
 from memwatchdog.evidence.dump.pages import Selection, all_runs, is_dumpable, select_pages
 from memwatchdog.evidence.dump.pause import pausing, stop_seconds
+from memwatchdog.evidence.dump.thread_lists import owners_data, thread_lists
 from memwatchdog.evidence.job import Estimate, Evidence, Job
 from memwatchdog.evidence.memory import PAGE_BYTES, Memory
 from memwatchdog.evidence.ranges import Range, subtract, total, union
@@ -49,11 +50,13 @@ def take(job: Job) -> Evidence:
 
 def _fill(job: Job, image: CoreImage) -> float:
     procfs, pid, room = job.procfs, job.pid, job.room_bytes()
-    read, notes = Memory(pid).read_into, corefile.ProcessNotes(job, _LABEL)
+    memory, notes = Memory(pid), corefile.ProcessNotes(job, _LABEL)
+    read = memory.read_into
+    memory.choose_how_to_read()
     with pausing(job) as pauser:
         finder = _StackFinder(list(procfs.smaps(pid)))
-        threads = pauser.hold()
-        stacks = union(filter(None, map(finder.stack_of, threads)))
+        heads, threads = owners_data(finder.placed), pauser.hold()
+        stacks = union([*filter(None, map(finder.stack_of, threads)), *thread_lists(memory, heads)])
         image.reserve([_as_selection(stack) for stack in stacks])
         step = corefile.stepper(job, "Paused: copying the stacks", total(stacks), pauser.check)
         image.copy(stacks, read, step)
@@ -74,7 +77,7 @@ class _StackFinder:
     """Works from mappings that were listed before the pause, since listing them is slow."""
 
     def __init__(self, mappings: list[Mapping]) -> None:
-        self._placed = list(place(mappings))
+        self.placed = list(place(mappings))
         self._ends = [mapping.end for mapping in mappings]
 
     def stack_of(self, thread: ThreadState) -> Range | None:
@@ -82,7 +85,7 @@ class _StackFinder:
         index = bisect_right(self._ends, pointer)
         if index == len(self._ends):
             return None
-        mapping, region, _ = self._placed[index]
+        mapping, region, _ = self.placed[index]
         start = max(pointer - _RED_ZONE_BYTES & -PAGE_BYTES, self._ends[index - 1] if index else 0)
         if mapping.start > pointer and mapping.path != "[stack]":  # It was mapped since.
             return start, min(start + _MAX_COROUTINE_STACK_BYTES, mapping.start)

@@ -21,7 +21,7 @@ def read(look: Inspection) -> Measurement:
     if not children and "has had children" not in look.notes:
         return Measurement()  # Most never have any, and need no series.
     look.notes["has had children"] = True
-    if Signal.CHILDREN not in look.rising:
+    if not look.may_be_rising(Signal.CHILDREN, len(children)):
         return Measurement(len(children))
     return Measurement(len(children), _limits(look, len(children)), _detail(look, children))
 

@@ -15,7 +15,7 @@ _OPEN_FILES = re.compile(rb"Max open files +(\d{1,20}) ")
 
 def read(look: Inspection) -> Measurement:
     limits = look.seldom("open files limit", lambda: _limits(look))
-    if Signal.DESCRIPTORS in look.rising:
+    if look.may_be_rising(Signal.DESCRIPTORS, look.descriptor_count):
         return Measurement(look.descriptor_count, limits, _growing_kind(look))
     look.notes.pop("descriptor kinds", None)
     return Measurement(look.descriptor_count, limits)

@@ -73,7 +73,8 @@ class HeapWatch:
             if time.thread_time() > deadline:
                 break
             frames = self._frames(buckets[index])
-            sites[frames[:1], self._users_line(frames)].append(index)
+            innermost = frames[0].source if frames else None  # An inlined line has many addresses.
+            sites[innermost, self._users_line(frames)].append(index)
         # By reading, counter and bucket. A bucket counts zero until it exists.
         table = np.zeros((len(readings), len(last), len(order)))
         for row, (_, counts) in zip(table, readings, strict=True):
