@@ -1,16 +1,20 @@
-"""Runs the benchmarks of docs/performance.md, each in a process of its own."""
+"""Runs the benchmarks behind the figures in the docs, each in a process of its own."""
 
 import subprocess
 import sys
+import time
 
-NAMES = ("startup", "smaps", "scaling", "triage_cost", "isolation", "cost", "month", "page")
-NAMES += ("census", "dump_pause", "full_cgroups", "bit_flips", "blame", "blame_pools")
-NAMES += ("runtimes", "attach_kills", "python", "python_census", "release_gate")
+NAMES = ("startup", "smaps", "scaling", "triage_cost", "census", "dump_pause", "page")
+NAMES += ("detection.cost", "detection.reading", "isolation", "cost", "month", "detection")
+NAMES += ("release_gate", "python_census", "python", "blame", "blame_pools")
+NAMES += ("full_cgroups", "bit_flips", "runtimes", "attach_kills")
 
 if __name__ == "__main__":
     missed = []
     for name in sys.argv[1:] or NAMES:
         print(f"\n{name}", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+        started = time.monotonic()
+        if subprocess.run([sys.executable, "-um", f"benchmarks.{name}"]).returncode:
             missed.append(name)
+        print(f"({time.monotonic() - started:.0f} s)")
     sys.exit(f"\nMissed a target, or failed: {', '.join(missed)}" if missed else 0)

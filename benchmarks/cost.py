@@ -62,7 +62,7 @@ def scrape(server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changing", type=int, default=100, help="how many change at each sample")
-    parser.add_argument("--minutes", type=float, default=10, help="a flush comes every five")
+    parser.add_argument("--minutes", type=float, default=5, help="a flush comes every five")
     options, rng, snapshot = parser.parse_args(), random.Random(1), aged_snapshot()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         enter, folder = running.enter_context, Path(scratch)
