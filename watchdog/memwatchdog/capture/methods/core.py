@@ -35,10 +35,8 @@ def estimate(job: Job) -> Estimate:
     """Time a rehearsal of what the pause does: the scan, and reading a sample of the memory."""
     began = time.monotonic()
     selections = select_pages(job.procfs, job.pid)
-    if (
-        time.monotonic() - began > _QUICK_SCAN_S
-    ):  # The pause knows where to look, so may be quicker.
-        began = time.monotonic()
+    if time.monotonic() - began > _QUICK_SCAN_S:
+        began = time.monotonic()  # The pause knows where to look, so it may be quicker.
         select_pages(job.procfs, job.pid, selections)
     scan_s = (time.monotonic() - began) * _BOOKKEEPING
     pause_s = stop_seconds(job) + scan_s + _mend_seconds(job, all_runs(selections))
@@ -48,7 +46,9 @@ def estimate(job: Job) -> Estimate:
 def _mend_seconds(job: Job, runs: list[Range]) -> float:
     chunks = sum(1 for _ in split(runs, CHUNK_BYTES))
     sample = list(islice(split(runs, CHUNK_BYTES), 0, None, max(chunks // _SAMPLED_CHUNKS, 1)))
-    read, buffer = Memory(job.pid).read_into, memoryview(bytearray(CHUNK_BYTES))
+    memory = Memory(job.pid)
+    memory.choose_how_to_read()  # Or its cost would count once for every sample's worth of memory.
+    read, buffer = memory.read_into, memoryview(bytearray(CHUNK_BYTES))
 
     def digests() -> list[int]:
         return [read_chunk(buffer[: end - start], start, read) for start, end in sample]
