@@ -27,7 +27,7 @@ def judge_service(
     assessments = [member.assessment for member in rising] + [own] * bool(whole)
     candidates = [_of_member(member, alone=len(members) == 1) for member in rising]
     if whole and whole.is_rising:
-        summed = replace(whole, reason=f"its {len(members)} processes together {whole.reason}")
+        summed = replace(whole, reason=f"the sum of its {len(members)} processes {whole.reason}")
         candidates.insert(0, (summed, own.forecasts.get(Signal.MEMORY), _steepest(members)))
     slope = _slope(members, rising, whole)
     if recycling:
