@@ -5,10 +5,11 @@ import errno
 import socket
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from http import HTTPStatus
+from itertools import chain
 from typing import NamedTuple
 
 import h11
@@ -52,6 +53,13 @@ def _parse(head: bytes) -> h11.Request | None:
     except h11.RemoteProtocolError:
         return None
     return event if isinstance(event, h11.Request) else None
+
+
+def _first_bytes(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
+    """Yield pieces until they come to more than `size`."""
+    while size >= 0 and (piece := next(pieces, None)) is not None:
+        size -= len(piece)
+        yield piece
 
 
 def _accepts_gzip(request: h11.Request) -> bool:
@@ -147,11 +155,13 @@ class Server:
             ("Connection", "close"),
             *response.headers,
         ]
-        body = list(response.body)
+        pieces = iter(response.body)
+        body = list(_first_bytes(pieces, _PIECE_BYTES))
         if request and _accepts_gzip(request) and sum(map(len, body)) > _PIECE_BYTES:
-            deflater = zlib.compressobj(1, wbits=31)
-            body = [*map(deflater.compress, body), deflater.flush()]
+            deflater = zlib.compressobj(1, wbits=31)  # Piece by piece: the text is never whole.
+            body = [*map(deflater.compress, chain(body, pieces)), deflater.flush()]
             headers.append(("Content-Encoding", "gzip"))
+        body += pieces
         headers.append(("Content-Length", str(sum(map(len, body)))))
         status = response.status
         # A fresh connection can always send a response, whatever state a bad request left.

@@ -4,7 +4,7 @@ import math
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from operator import attrgetter, sub
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ _UNREAD = -1
 _MEMORY_COLUMNS = ("rss_bytes", "anon_bytes", "file_bytes", "shmem_bytes", "swap_bytes")
 _FIELDS = [name for name in COLUMNS if name in Sample._fields]
 _fields_of = attrgetter(*_FIELDS)
-_WIDTH = 1 + len(_FIELDS)
+_WIDTH = len(_FIELDS)
 
 
 class SampleBlock(NamedTuple):
@@ -34,31 +34,38 @@ class SampleBlock(NamedTuple):
 
 
 class Batch:
-    """Samples that wait for the next flush, at eight bytes a value."""
+    """Samples that wait for the next flush. A run of equal ones keeps its values once."""
 
-    __slots__ = ("_others", "_rows")
+    __slots__ = ("_last", "_milliseconds", "_others", "_run_starts", "_runs")
 
     def __init__(self, samples: Iterable[Sample] = ()) -> None:
-        self._rows = array("q")
+        self._milliseconds, self._run_starts, self._runs = array("q"), array("q"), array("q")
+        self._last: tuple[int | None, ...] = ()
         self._others: dict[str, dict[int, int]] = {}
         """By column and row."""
         for sample in samples:
             self.add(sample)
 
     def __len__(self) -> int:
-        return len(self._rows) // _WIDTH
+        return len(self._milliseconds)
 
     def add(self, sample: Sample) -> None:
         for name, value in sample.others:
             self._others.setdefault(name, {})[len(self)] = value
-        self._rows.append(round(sample.time * 1000))
-        self._rows.fromlist([_UNREAD if value is None else value for value in _fields_of(sample)])
+        if (values := _fields_of(sample)) != self._last:
+            self._last = values
+            self._run_starts.append(len(self))
+            self._runs.fromlist([_UNREAD if value is None else value for value in values])
+        self._milliseconds.append(round(sample.time * 1000))
 
     def pack(self) -> SampleBlock | None:
-        rows, count = self._rows, len(self)
+        rows, count = array("q"), len(self)
         if not count:
             return None
-        columns = {name: rows[n::_WIDTH] for n, name in enumerate(("milliseconds", *_FIELDS))}
+        for run, (start, end) in enumerate(pairwise([*self._run_starts, count])):
+            rows += self._runs[run * _WIDTH : (run + 1) * _WIDTH] * (end - start)
+        columns = {"milliseconds": self._milliseconds}
+        columns |= {name: rows[n::_WIDTH] for n, name in enumerate(_FIELDS)}
         for name, values in self._others.items():
             columns[name] = array("q", [values.get(row, _UNREAD) for row in range(count)])
         packed, unchanged = array("q"), bytes(8 * (count - 1))
@@ -71,7 +78,8 @@ class Batch:
         # With the default sizes, most of the time goes to setting it up.
         deflater = zlib.compressobj(3, wbits=12, memLevel=4, zdict=_USUAL_NAMES)
         data = deflater.compress(f"{' '.join(columns)}\n".encode() + packed.tobytes())
-        return SampleBlock(rows[0] / 1000, rows[-_WIDTH] / 1000, _NAMED + data + deflater.flush())
+        first, last = self._milliseconds[0] / 1000, self._milliseconds[-1] / 1000
+        return SampleBlock(first, last, _NAMED + data + deflater.flush())
 
 
 def unpack(data: bytes) -> Iterator[Sample]:
