@@ -54,6 +54,11 @@ def overlap(members: Iterable[Member]) -> Overlap:
     return Overlap(repeated + max(counted - in_segments, 0), max(in_segments - counted, 0))
 
 
+def shares_alike(before: Member, after: Member) -> bool:
+    """Say whether the overlap still stands. Without smaps it is a guess, to be made anew."""
+    return after.pages is not None and after == before._replace(anon_bytes=after.anon_bytes)
+
+
 def _resident_bytes(views: list[SharedSegment]) -> int:
     """The sum of the shares, but no less than any one process has, and no more than its size."""
     shares = min(sum(view.pss_bytes for view in views), max(view.size_bytes for view in views))

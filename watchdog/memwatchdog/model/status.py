@@ -41,6 +41,13 @@ class ProcessStatus(NamedTuple):
     """Whether its cgroup's limit is denied to us, and the settings give none in its place."""
     watched_since: float = 0.0
 
+    def after(self, sample: Sample, assessment: Assessment) -> "ProcessStatus":
+        """Return it one sample later. `_replace` would take a tenth of the daemon's CPU."""
+        fields: list[object] = [*self]
+        fields[_SAMPLES], fields[_SAMPLE] = self.samples + 1, sample
+        fields[_ASSESSMENT] = assessment
+        return tuple.__new__(ProcessStatus, fields)
+
     @property
     def growing_region(self) -> Region | None:
         trend = self.assessment.worst
@@ -52,6 +59,11 @@ class ProcessStatus(NamedTuple):
         """Larger is worse: by verdict, then by how fast memory rises, then by size."""
         rate = self.assessment.rising_slope(Signal.MEMORY)
         return self.assessment.verdict.badness, rate, self.sample.rss_bytes or 0
+
+
+_SAMPLES, _SAMPLE, _ASSESSMENT = map(
+    ProcessStatus._fields.index, ("samples", "sample", "assessment")
+)
 
 
 @dataclass(frozen=True, slots=True)

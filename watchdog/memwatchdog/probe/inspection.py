@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from memwatchdog.model.layout import Layout, Usage
 from memwatchdog.model.mapping import Region
@@ -84,6 +84,14 @@ class Inspection:
         result: _T = self.notes[name]
         return result
 
+    def after_faults(self, name: str, read: Callable[[], _T]) -> _T:
+        """Like `seldom`, for what hardly changes without a page fault or an unmapping."""
+        was, result = self.notes.get(name, (None, None))
+        now = hash((self.stat.faults, self.sample.virtual_bytes))
+        if self.thorough or now != was:
+            self.notes[name] = now, (result := read())
+        return cast(_T, result)
+
     @property
     def libraries(self) -> Container[str]:
         return self.layout.libraries if self.layout else ()
@@ -114,7 +122,10 @@ class Inspection:
 
     @cached_property
     def page_table_bytes(self) -> int:
-        return machine.field(self.host.procfs.read(self.pid, "status"), b"VmPTE") or 0
+        def read() -> int:
+            return machine.field(self.host.procfs.read(self.pid, "status"), b"VmPTE") or 0
+
+        return self.after_faults("page tables", read)
 
     @cached_property
     def descriptor_count(self) -> int | None:

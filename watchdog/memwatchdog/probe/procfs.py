@@ -26,6 +26,8 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     rss_pages: int
+    faults: int
+    """Of all its threads. Page tables grow by faults, and a fork makes the parent take some."""
     image: tuple[int, int, int]
     """Where code and stack lie. It changes on exec; without ptrace permission it is a constant."""
 
@@ -58,6 +60,7 @@ def parse_stat(text: bytes) -> Stat | None:
             threads=int(fields[17]),
             start_ticks=int(fields[19]),
             rss_pages=int(fields[21]),
+            faults=int(fields[7]) + int(fields[9]),
             image=(int(fields[23]), int(fields[24]), int(fields[25])),
         )
     except (IndexError, ValueError):

@@ -17,7 +17,7 @@ from memwatchdog.model.rules import DetectRules, Target
 from memwatchdog.model.sample import Correction, Sample
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.status import ProcessStatus
-from memwatchdog.model.verdict import MACHINE_MEMORY, Alert, ChangePoint, Limit
+from memwatchdog.model.verdict import MACHINE_MEMORY, Alert, Assessment, ChangePoint, Limit
 from memwatchdog.probe.counters import CounterReader, Counters
 from memwatchdog.probe.matching import Candidate
 from memwatchdog.probe.polling import Poll
@@ -43,6 +43,9 @@ class WatchedProcess:
         self.reader = CounterReader(procfs, found.view, stat)
         self._monitor, self._curve = Monitor(rules), LifeCurve()
         self._counters: Counters | None = None
+        self._plain: Sample | None = None
+        """The sample of those counters, for as long as the correction stands."""
+        self.judged_bytes = 0
         self._poll: Poll | None = None
         self._smaps = SmapsHistory()
         self._limits: Sequence[Limit] = ()
@@ -120,14 +123,18 @@ class WatchedProcess:
 
     def sample(self, now: float, swap_moved: bool) -> tuple[Alert, ...]:
         """Read the counters, and judge them with any slower readings that have come in."""
-        self._counters = counters = self.reader.read(swap_moved)
-        sample = counters.as_sample(now, self._correction)
+        counters = self.reader.read(swap_moved)
+        if counters is self._counters and self._plain:  # Most processes, most of the time.
+            sample = self._plain.at(now)
+        else:
+            self._plain = sample = counters.as_sample(now, self._correction)
+            self._counters, self.judged_bytes = counters, sample.judged_bytes or 0
         if self._unsampled:
             sample = Sample.from_columns(now, sample.columns() | self._unsampled)
             self._unsampled = {}
         alerts = self._monitor.observe(sample)
-        self._curve.add(now, sample.judged_bytes or 0)
-        self._publish(sample=sample, samples=self._status.samples + 1)
+        self._curve.add(now, self.judged_bytes)
+        self._status = self._status.after(sample, self._assessment())
         return alerts
 
     def take_poll(self, poll: Poll, *, smaps_is_current: bool) -> None:
@@ -152,14 +159,14 @@ class WatchedProcess:
         self._publish(layout=smaps.layout, growth=smaps.growth, values=values, denial=None)
 
     def deny_smaps(self, remedy: str) -> None:
-        self._correction = None
+        self._correction = self._plain = None
         self._publish(denial=remedy)
 
     def set_limits(self, configured: Limit | None, others: Mapping[str, float]) -> None:
         """`others` is how fast everything else grows under each limit, by its source."""
         known = [*filter(None, [configured]), *(self._poll.limits if self._poll else ())]
         slope = self._status.assessment.rising_slope(Signal.MEMORY)
-        chosen = limits.soonest(known, self._status.sample.judged_bytes or 0, slope, others)
+        chosen = limits.soonest(known, self.judged_bytes, slope, others)
         if chosen != self._limits:
             self._limits = chosen
             self._monitor.set_limits(chosen)
@@ -220,9 +227,11 @@ class WatchedProcess:
             self._correction = accounting.correction(
                 smaps.layout, smaps.segments, self.unmapped, smaps.shmem_bytes
             )
+            self._plain = None
+
+    def _assessment(self) -> Assessment:
+        assessment, poll = self._monitor.assessment, self._poll
+        return assessment.detailed(poll.details) if poll and poll.details else assessment
 
     def _publish(self, **changes: Any) -> None:
-        assessment = self._monitor.assessment
-        if self._poll and self._poll.details:
-            assessment = assessment.detailed(self._poll.details)
-        self._status = self._status._replace(assessment=assessment, **changes)
+        self._status = self._status._replace(assessment=self._assessment(), **changes)

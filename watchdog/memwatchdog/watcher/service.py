@@ -8,7 +8,7 @@ from memwatchdog.analysis import limits
 from memwatchdog.analysis.lives import Lives
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.analysis.services import judge_service
-from memwatchdog.analysis.sharing import Overlap, overlap
+from memwatchdog.analysis.sharing import Member, Overlap, overlap, shares_alike
 from memwatchdog.model.explanation import UNEXPLAINED, Explanation
 from memwatchdog.model.process import Fate
 from memwatchdog.model.rules import DetectRules
@@ -33,6 +33,8 @@ class WatchedService:
         self._sample = Sample(0.0)
         self._samples = 0
         self._overlap: Overlap | None = None
+        self._shares: dict[WatchedProcess, Member] = {}
+        """What the overlap was worked out from."""
         self._limits: Sequence[Limit] = ()
         self._polled: set[WatchedProcess] = set()
         """Members whose limits have been read since the last sample."""
@@ -90,6 +92,7 @@ class WatchedService:
     def remove(self, process: WatchedProcess, fate: Fate) -> None:
         del self._members[process.key.pid]
         self._polled.discard(process)
+        self._shares.pop(process, None)
         self._overlap = None
         if fate.died and (life := process.life()):
             self.lives.add(process.status.name, life)
@@ -98,7 +101,9 @@ class WatchedService:
 
     def note_reading(self, process: WatchedProcess) -> None:
         """The member's smaps or its limits have been read again."""
-        self._overlap = None
+        was, now = self._shares.get(process), process.as_member()
+        if not was or not shares_alike(was, now):
+            self._overlap = None
         self._polled.add(process)
         self._monitor.opaque_heap |= process.has_opaque_heap
 
@@ -106,8 +111,10 @@ class WatchedService:
         """Add a sample to its own series. `limit_growth` is how fast each limit fills, in all."""
         if self._members:
             members = self._members.values()
-            self._overlap = self._overlap or overlap(member.as_member() for member in members)
-            judged = sum(member.status.sample.judged_bytes or 0 for member in members)
+            if self._overlap is None:
+                self._shares = {member: member.as_member() for member in members}
+                self._overlap = overlap(self._shares.values())
+            judged = sum([member.judged_bytes for member in members])
             judged = max(judged - self._overlap.repeated_bytes, 0)
             size = judged + self._overlap.fixed_segment_bytes
             self._sample = Sample(now, anon_bytes=size, retained_bytes=judged)
@@ -193,7 +200,7 @@ class WatchedService:
     def _limit_member(self, member: WatchedProcess, outside: Mapping[str, float]) -> None:
         own = member.status.assessment.rising_slope(Signal.MEMORY)
         siblings = max(self._lasting_slope(member) - own, 0.0) if own else 0.0
-        configured = self._configured_limit(member, member.status.sample.judged_bytes or 0)
+        configured = self._configured_limit(member, member.judged_bytes)
         common = {limit.source for limit in self._limits}
         if configured and self._shares_configured_limit(configured.capacity):
             common.add(CONFIGURED_LIMIT)

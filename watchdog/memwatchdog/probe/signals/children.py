@@ -17,10 +17,11 @@ _NEWEST_EXAMINED = 32
 
 
 def read(look: Inspection) -> Measurement:
-    children = _children(look)
-    if not children and "has had children" not in look.notes:
+    had_any = "has had children" in look.notes
+    if not had_any and not look.after_faults("has children", lambda: bool(_children(look))):
         return Measurement()  # Most never have any, and need no series.
     look.notes["has had children"] = True
+    children = _children(look)
     if not look.may_be_rising(Signal.CHILDREN, len(children)):
         return Measurement(len(children))
     return Measurement(len(children), _limits(look, len(children)), _detail(look, children))
