@@ -83,7 +83,7 @@ def trial(server):
 
 
 def rises(runs):
-    settled = (run["comparison"]["settled"] for run in runs)
+    settled = (run["comparison"]["settled"] for run in runs if run["comparison"])
     shares = sorted(one["increase_bytes"] / one["baseline_bytes"] for one in settled)
     return f"{median(shares):+.1%} ({shares[0]:+.1%} to {shares[-1]:+.1%})"
 
