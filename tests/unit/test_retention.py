@@ -1,11 +1,17 @@
 import math
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from memwatchdog.analysis.policy import decide
+from memwatchdog.daemon.incident_store import IncidentStore
+from memwatchdog.daemon.state_dir import StateDir
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy, Matcher, Target
+from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import HOUR, KIB, MIB
-from memwatchdog.store import retention
+from memwatchdog.store import incidents, retention
+from tests.support.tools import ROOT
 
 OLD, NEW = "20260101T000000Z-app-1", "20260102T000000Z-app-2"
 
@@ -90,3 +96,20 @@ def test_a_hundred_alerts_in_a_day_give_a_dump_a_cooldown():
 
     assert len(dumps[1:]) == 20
     assert decide(Target("app", Matcher(pid=1)), math.inf, CapturePolicy()) == "not_asked"
+
+
+def test_a_series_that_is_longer_when_its_incident_closes_makes_room_too(tmp_path):
+    samples = [Sample(0.0, MIB)]
+    state = StateDir(tmp_path)
+    store = IncidentStore(state, SimpleNamespace(samples=lambda life: samples))
+    stored = next((ROOT / "tests/unit/formats/2/incidents").iterdir())
+    record = replace(incidents.load(stored), policy=CapturePolicy(max_disk_bytes=100 * KIB))
+    old, new = (store.create(replace(record, pid=pid), "life", {}) for pid in (1, 2))
+    assert old.exists()
+
+    while retention.evidence_bytes(state.incidents) <= 100 * KIB and old.exists():
+        samples += samples[:1] * 20
+        store.close(new, record, "life")
+
+    assert not old.exists()
+    assert retention.evidence_bytes(state.incidents) <= 100 * KIB

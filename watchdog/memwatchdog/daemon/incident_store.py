@@ -61,6 +61,8 @@ class IncidentStore:
         if life:
             with writing(folder / incidents.SERIES) as file:
                 file.writelines(self._series(life))
+            retention.make_room(self._root, closed.policy.max_disk_bytes, keep=folder)
+            self.log_deletions()
         return True
 
     def log_deletions(self) -> None:
