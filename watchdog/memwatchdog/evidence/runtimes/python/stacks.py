@@ -143,13 +143,15 @@ class PythonStacks:
     def _borne_out(self, loop: Activation, places: dict[Location, bool]) -> int | None:
         """A slot that this call has not set yet may hold what an earlier call left on the stack.
 
-        Return the one code object that a register points into, if a second place does too.
+        Return the one code object that two places agree on. One of them must be a register or, in
+        a build that keeps its instruction pointer in a slot, the pointer to the bytecode's start.
         """
         order = list(places)
         found = list(self._index.locate(list(map(loop.value, order))))
         in_registers = {owner for index, owner, _ in found if order[index].offset is None}
-        votes = sum(owner in in_registers for _, owner, _ in found)
-        return in_registers.pop() if len(in_registers) == 1 and votes > 1 else None
+        vouched = in_registers or {owner for _, owner, offset in found if not offset}
+        votes = sum(owner in vouched for _, owner, _ in found)
+        return vouched.pop() if len(vouched) == 1 and votes > 1 else None
 
     def _pointers(self, loop: Activation, places: dict[Location, bool]) -> list[tuple[int, int]]:
         """Return the code object and the instruction of each pointer into bytecode.
