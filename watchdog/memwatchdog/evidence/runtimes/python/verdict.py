@@ -23,13 +23,14 @@ def without_echoes(suspects: list[Suspect], resident_rate: float, seconds: float
     """Weigh the types that grow with no holder to show for it, and blocks that are no objects.
 
     They are mostly parts of what another suspect holds, or names in one of Python's own caches.
+    Knowing the line proves no more: `getattr` with a new string fills the attribute cache.
     """
     vague = [one for one in suspects if one.retention in (Retention.HELD, None) and not one.holder]
     known = [one for one in suspects if one not in vague]
     if sum(one.bytes_per_second for one in known if not one.passing) > resident_rate / 2 > 0:
         return known
     for one in suspects:
-        is_doubtful = (one in vague or one.examples) and not one.frames and not one.passing
+        is_doubtful = (one in vague or (one.examples and not one.frames)) and not one.passing
         if is_doubtful and one.bytes_per_second * seconds < THRESHOLDS.min_notable_bytes:
             one.passing = "that is too little to tell from a cache that fills"
     return suspects
