@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from memwatchdog.model.signals import SLOW_SIGNALS, Signal
 
-__all__ = ["COLUMNS", "NO_SLOW_PART", "Correction", "Sample", "Signal", "slow_part"]
+__all__ = ["COLUMNS", "NO_SLOW_PART", "Correction", "Sample", "Signal", "readings", "slow_part"]
 
 
 class Correction(NamedTuple):
@@ -102,6 +102,9 @@ class Sample(NamedTuple):
 _FIELDS = dict.fromkeys(name for name in Sample._fields if name not in ("time", "others"))
 _SLOW_FIELDS = [signal.column for signal in SLOW_SIGNALS if signal.column in _FIELDS]
 _fields_of = attrgetter(*_FIELDS)
+
+readings = itemgetter(slice(Sample._fields.index("time") + 1, None))
+"""All of a sample but its time, to compare it with another."""
 
 slow_part = itemgetter(*map(Sample._fields.index, (*_SLOW_FIELDS, "others")))
 NO_SLOW_PART = slow_part(Sample(0.0))

@@ -72,9 +72,9 @@ class Inspection:
 
     def may_be_rising(self, signal: Signal, count: int | None) -> bool:
         """Say whether it rises, or is at a new high: this very reading may raise the alert."""
-        key, count = f"most {signal.value}", count or 0
-        most = self.notes.get(key, count)
-        self.notes[key] = max(most, count)
+        count = count or 0
+        most = self.notes.get(signal.column, count)
+        self.notes[signal.column] = max(most, count)
         return signal in self.rising or count > most
 
     def seldom(self, name: str, read: Callable[[], _T]) -> _T:

@@ -139,10 +139,11 @@ class Watcher:
 
     def _coverage(self, processes: tuple[ProcessStatus, ...]) -> tuple[Coverage, ...]:
         watched = Counter([process.target for process in processes])
-        denied = [process for process in processes if process.denial]
+        lacking = [process for process in processes if process.denial or process.limit_hidden]
+        denied = [process for process in lacking if process.denial]
         unreadable = Counter([process.target for process in denied])
         remedies = {process.target: process.denial for process in denied}
-        hidden = Counter([process.target for process in processes if process.limit_hidden])
+        hidden = Counter([process.target for process in lacking if process.limit_hidden])
         names = [target.name for target in self.rules.targets] or watched
         left_out = self._finder.left_out
         return tuple(

@@ -125,7 +125,7 @@ class WatchedProcess:
         """Read the counters, and judge them with any slower readings that have come in."""
         counters = self.reader.read(swap_moved)
         if counters is self._counters and self._plain:  # Most processes, most of the time.
-            sample = self._plain.at(now)
+            self._plain = sample = self._plain.at(now)
         else:
             self._plain = sample = counters.as_sample(now, self._correction)
             self._counters, self.judged_bytes = counters, sample.judged_bytes or 0

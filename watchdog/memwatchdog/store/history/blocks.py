@@ -8,7 +8,7 @@ from itertools import accumulate, groupby, pairwise
 from operator import attrgetter, sub
 from typing import NamedTuple
 
-from memwatchdog.model.sample import COLUMNS, Sample, Signal
+from memwatchdog.model.sample import COLUMNS, Sample, Signal, readings
 
 _FORMAT_1_COLUMNS = (
     "milliseconds", "rss_bytes", "anon_bytes", "file_bytes", "shmem_bytes", "swap_bytes",
@@ -40,7 +40,7 @@ class Batch:
 
     def __init__(self, samples: Iterable[Sample] = ()) -> None:
         self._milliseconds, self._run_starts, self._runs = array("q"), array("q"), array("q")
-        self._last: tuple[int | None, ...] = ()
+        self._last: object = None
         self._others: dict[str, dict[int, int]] = {}
         """By column and row."""
         for sample in samples:
@@ -52,8 +52,8 @@ class Batch:
     def add(self, sample: Sample) -> None:
         for name, value in sample.others:
             self._others.setdefault(name, {})[len(self)] = value
-        if (values := _fields_of(sample)) != self._last:
-            self._last = values
+        if (now := readings(sample)) != self._last:
+            self._last, values = now, _fields_of(sample)
             self._run_starts.append(len(self))
             self._runs.fromlist([_UNREAD if value is None else value for value in values])
         self._milliseconds.append(round(sample.time * 1000))
