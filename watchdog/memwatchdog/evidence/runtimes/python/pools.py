@@ -1,5 +1,7 @@
 """Python's allocator for blocks up to 512 bytes: pools of one size each, hidden from malloc."""
 
+from collections import Counter
+
 import numpy as np
 
 from memwatchdog.evidence.runtimes.python.space import PADDING_WORDS, AddressSpace, Words
@@ -44,8 +46,16 @@ class PoolCount:
         return (address - (address - pool - _HEADER_BYTES) % size, size) if is_pool else None
 
     def list_head(self, space: AddressSpace, size: int) -> int | None:
-        """Return the head of the ring of pools with room. It lies in the interpreter's own data."""
-        pool = self.open_pools.get(size, 0)
+        """Return the head of the ring of pools with room. It lies in the interpreter's own data.
+
+        A size may have had no such pool when it was counted, or that pool may have changed hands
+        since. But the heads lie 16 bytes apart, as the sizes do, so every size has a vote.
+        """
+        heads = ((self._end_of_ring(space, pool), n) for n, pool in self.open_pools.items())
+        votes = Counter(head + size - other for head, other in heads if head)
+        return max(votes, key=votes.__getitem__, default=None)
+
+    def _end_of_ring(self, space: AddressSpace, pool: int) -> int | None:
         for _ in range(_MAX_POOLS_WALKED):
             if not pool or not self.block_of(space, pool) or pool % self.pool_bytes:
                 return pool or None
