@@ -13,6 +13,7 @@ from tests.support.tools import free_port, wait_for
 
 def gunicorn_command(application, port, *flags):
     place = ("--chdir", SOURCES / "services", "--bind", f"127.0.0.1:{port}", "--log-level", "error")
+    flags += ("--no-control-socket",)  # Every gunicorn of one user would have the same one.
     return list(map(str, (sys.executable, "-m", "gunicorn", *place, *flags, application)))
 
 
