@@ -1,5 +1,7 @@
 """Says which of the processes that died the OOM killer took. The kernel counts, but names none."""
 
+import time
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from memwatchdog.watcher.process import WatchedProcess
 
 _TICKS_REMEMBERED = 3
 """A death can be noticed a tick after the kill was counted."""
+_SECONDS_REMEMBERED = 5.0
+"""And on a busy machine, a victim takes seconds to die, however short the ticks are."""
 _NEARLY_FULL = 0.8
 """Where no cgroup can testify, a victim must have had its limit at least this full."""
 _MAX_CGROUPS = 1000
@@ -21,18 +25,21 @@ class OomKills:
 
     def __init__(self, proc_root: Path, count: int | None) -> None:
         self._proc_root = proc_root
-        self._earlier = [count] * _TICKS_REMEMBERED
+        self._earlier = deque([(time.monotonic(), count)])
         self._explained = 0
         """The machine's count, up to which every kill has its victim."""
         self._explained_in: dict[Cgroup, int] = {}
 
     def tick(self, count: int | None) -> None:
-        self._earlier = [*self._earlier[1:], count]
+        earlier, now = self._earlier, time.monotonic()
+        earlier.append((now, count))
+        while len(earlier) > _TICKS_REMEMBERED and earlier[0][0] < now - _SECONDS_REMEMBERED:
+            earlier.popleft()
 
     def fates(self, dead: Sequence[WatchedProcess]) -> dict[WatchedProcess, Fate]:
         """Return them largest first, as the kernel chooses its victims."""
         largest_first = sorted(dead, key=lambda one: -(one.status.sample.memory_bytes or 0))
-        before, now = self._earlier[0], read_paging(self._proc_root)[1]
+        before, now = self._earlier[0][1], read_paging(self._proc_root)[1]
         if before is None or now is None:
             return dict.fromkeys(largest_first, Fate.UNKNOWN)
         self._explained = max(self._explained, before)
