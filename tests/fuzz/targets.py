@@ -24,7 +24,7 @@ from memwatchdog.export.server import Response, Server
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.probe import bss, cgroups, counters, gpu, procfs, smaps
 from memwatchdog.store.figures import parse_figures
-from memwatchdog.store.history.blocks import Batch, unpack
+from memwatchdog.store.history.blocks import _NAMED, _USUAL_NAMES, Batch, unpack
 from tests.fuzz import runtimes
 from tests.live import test_hostile_process as hostile
 from tests.support.blame import heap_program
@@ -165,10 +165,12 @@ def history(_):
     def attempt(data):
         packed = zlib.compress(data)
         list(unpack(packed))
+        list(unpack(_NAMED + packed))
         with suppress(ValueError):
             Monitor.restore(DetectRules(), snapshot[:cut] + packed)
 
-    return [zlib.decompress(snapshot[cut:]), zlib.decompress(Batch(RISING).pack().data)], attempt
+    block = zlib.decompressobj(zdict=_USUAL_NAMES).decompress(Batch(RISING).pack().data[1:])
+    return [zlib.decompress(snapshot[cut:]), block], attempt
 
 
 def http(_):
