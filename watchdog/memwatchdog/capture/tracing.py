@@ -160,19 +160,24 @@ class _Run(Pacer):
         self.stage, self.meter.pause = "Counting the heap", self.check
         patience_s, counting_since = max(_OVERTIME_S, self.duration_s / 3), time.monotonic()
         first = self.meter.census(patience_s)
-        end = self.deadline - (time.monotonic() - counting_since)  # The second takes as long.
-        while time.monotonic() < end:
-            self.meter.read_counters()
-            self.meter.walk_heap()
-            self.check()
-            time.sleep(_COUNTING_TURN_S)
-        last = self.meter.census(patience_s) if first else None
+        last = None
+        if first:  # The second should take as long.
+            self._measure_until(self.deadline - (time.monotonic() - counting_since))
+            last = self.meter.census(patience_s)
+        self._measure_until(self.deadline)
         grown, growth = last.since(first) if first and last else None, MeasuredGrowth(self.profile)
         attribution = Attribution(conclusions.census_culprits(growth, grown), [])
         found = conclusions.conclude(
             self.key.pid, Method.CENSUS, growth, attribution, self.hints, grown
         )
         return replace(found, better_method=better)
+
+    def _measure_until(self, end: float) -> None:
+        while time.monotonic() < end:
+            self.meter.read_counters()
+            self.meter.walk_heap()
+            self.check()
+            time.sleep(_COUNTING_TURN_S)
 
 
 def _obstacles(session: Session) -> Iterator[str]:
