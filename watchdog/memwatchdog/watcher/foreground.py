@@ -51,6 +51,8 @@ class ForegroundWatch(Listener):
         self._summed_at = 0.0
         self._name: str | None = None
         self._last_members: list[WatchedProcess] = []
+        self._early_signals: list[int] = []
+        """Those that came while the command was being started."""
         self._inbox = Inbox()
         signal.set_wakeup_fd(self._inbox.wakeup_descriptor, warn_on_full_buffer=False)
         for number in (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
@@ -58,6 +60,8 @@ class ForegroundWatch(Listener):
                 signal.signal(number, lambda number, _: self._signalled(number))
         if callable(watched):  # Only now, or a signal could end us and leave the command running.
             self.command = watched()
+            for early in self._early_signals:
+                self.command.pass_on(early)
             root, name = os.getpid(), self.command.pid
         else:
             root = name = watched
@@ -136,6 +140,8 @@ class ForegroundWatch(Listener):
         self.interrupted = self.interrupted or number in _ENDING_SIGNALS
         if self.command:
             self.command.pass_on(number)
+        else:
+            self._early_signals.append(number)
 
     def started(self, process: WatchedProcess, service: WatchedService) -> None:
         self._live[process], self.service = Timeline(), service
