@@ -2,13 +2,14 @@
 
 import sys
 
-from memwatchdog.launch import prepare_capture
+from memwatchdog.launch import prepare_capture, spare_the_collector
 
 
 def main(arguments: list[str]) -> int:
     if len(arguments) != 1:
         print("Usage: python -m memwatchdog.capture INCIDENT_DIR", file=sys.stderr)
         return 2
+    spare_the_collector()
     prepare_capture()
     import signal
     from pathlib import Path
