@@ -66,10 +66,10 @@ def test_a_spike_between_two_samples_breaks_the_budget_of_even_a_short_run():
 def test_a_command_that_ends_by_itself_is_blamed_while_it_runs(tmp_path):
     needs(Method.BREAKPOINTS)
     service, page = ROOT / "examples/service.py", tmp_path / "leak.html"
-    command = ("timeout", "--foreground", "40", sys.executable, service, "--leak", "--rate=20")
+    command = ("timeout", "--foreground", "45", sys.executable, service, "--leak", "--rate=20")
     settings = os.environ | {
         "MEMWATCHDOG_DETECT__MIN_DURATION": "6s",
-        "MEMWATCHDOG_CAPTURE__BLAME_DURATION": "15s",  # The default would outlast the command.
+        "MEMWATCHDOG_CAPTURE__BLAME_DURATION": "28s",  # The default would outlast the command.
     }
 
     found = memwatchdog_json(

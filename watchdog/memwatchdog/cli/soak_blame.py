@@ -17,7 +17,7 @@ from memwatchdog.watcher.foreground import ForegroundWatch
 
 _LOOK_S = 0.25
 _AGAIN_AT_AGE = 2
-"""An early alert may be a warm-up's, so blame runs again whenever the run is twice as old."""
+"""An early alert may be a warm-up's, so blame runs again once the run is twice as old."""
 _RETRY_AT_AGE = 1.1
 """After a failure, such as the end of a worker that was recycled."""
 
@@ -68,8 +68,9 @@ class Blamer:
         except CannotDo as error:
             self.obstacle, self._due_s = str(error), _RETRY_AT_AGE * age_s
             return
-        self._due_s = _AGAIN_AT_AGE * age_s
-        if not self.found or found.finding is Finding.LEAK:
+        self._due_s = _AGAIN_AT_AGE * self._watching.seconds
+        is_whole_answer = found.finding is Finding.LEAK and procfs.is_running(job.key)
+        if is_whole_answer or not self.found or self.found.finding is not Finding.LEAK:
             self.found = found
 
     def _check(self, stage: str, share: float | None) -> None:
