@@ -177,7 +177,7 @@ def test_after_a_thousand_short_lives_the_page_is_back_to_its_size(leak, daemon,
     assert watchdog.events("watching", target="mayflies")
     wait_for(lambda: watchdog.metrics().count("\n") == lines)
     wait_for(lambda: len(os.listdir(f"/proc/{watchdog.pid}/fd")) <= descriptors)
-    assert watchdog.metric("read_errors_total") == 0
+    assert watchdog.metric("read_errors_total") == 0, watchdog.events("operation failed")
     assert len(watchdog.log) < 150
 
 

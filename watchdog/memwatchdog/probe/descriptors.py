@@ -75,5 +75,8 @@ def _paths_in_memory(look: Inspection) -> tuple[tuple[str, int], ...]:
 
 
 def _tmpfs_devices(look: Inspection) -> set[int]:
-    mounts = b"".join(look.host.procfs.chunks(look.pid, "mountinfo"))
+    try:
+        mounts = b"".join(look.host.procfs.chunks(look.pid, "mountinfo"))
+    except OSError:  # For a process that has just gone, this one file says EINVAL.
+        return set()
     return {os.makedev(int(major), int(minor)) for major, minor in _TMPFS_MOUNT.findall(mounts)}
