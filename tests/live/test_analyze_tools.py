@@ -15,9 +15,9 @@ from tests.support.tools import memwatchdog_json, need
 RATE = 2_000_000
 LOOPED = {"aux": "ps uww -p", "columns": "ps -o pid,etime,rss,comm -p", "pmap": "pmap -x"}
 LEAK = f"""
-import time
+import sys, time
 began, kept = time.monotonic(), []
-while (age := time.monotonic() - began) < 14:
+while (age := time.monotonic() - began) < float(sys.argv[1]):
     while len(kept) < age * {RATE} / 50_000:
         kept.append(b"x" * 50_000 + bytes(1))
     time.sleep(0.02)
@@ -33,7 +33,9 @@ def test_recordings_by_other_tools_show_the_leak_and_its_rate(tmp_path):
             file = running.enter_context((tmp_path / output).open("a"))
             return running.enter_context(subprocess.Popen(argv, stdout=file, cwd=tmp_path))
 
-        pid = str(run(sys.executable, "leak.py").pid)
+        leak = run(sys.executable, "leak.py", "100")
+        running.callback(leak.kill)  # Only once every tool has ended.
+        pid = str(leak.pid)
         run(pidstat, "-r", "-p", pid, "1", "12", output="pidstat.txt")
         run(pidstat, "-urd", "-U", "--human", "-p", pid, "1", "12", output="pidstat-mixed.txt")
         run(pidstat, "-r", "-h", "-H", "-t", "-p", pid, "1", "12", output="pidstat-threads.txt")
@@ -44,7 +46,7 @@ def test_recordings_by_other_tools_show_the_leak_and_its_rate(tmp_path):
         for name, tool in LOOPED.items():
             loop = f"for _ in $(seq 24); do date +%s.%N; {tool} {pid}; sleep 0.4; done"
             run("sh", "-c", loop, output=f"procps-{name}.txt")
-        run(scripts / "mprof", "run", "-o", "mprof.dat", sys.executable, "leak.py")
+        run(scripts / "mprof", "run", "-o", "mprof.dat", sys.executable, "leak.py", "14")
 
     recordings = [*tmp_path.glob("p*"), tmp_path / "mprof.dat"]
     assert len(recordings) == 10

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memwatchdog.importers import read
-from memwatchdog.importers.source import ReadOptions, Source
 from memwatchdog.model.errors import BadInput
-from memwatchdog.model.lines import split_lines
 from memwatchdog.model.sample import Sample
 from memwatchdog.model.units import GIB, KIB, MIB
 from memwatchdog.store.series import write_series
+from tests.support.series_text import EDIT, assert_ordered_or_refused, read_text
 
 START = datetime(2024, 4, 13, 23, 59, 30, tzinfo=timezone.utc).timestamp()
 POINTS = [(START + 10 * step, 1200.25 + step) for step in range(8)]
@@ -21,12 +20,7 @@ EXPECTED = [(time, round(mib * MIB)) for time, mib in POINTS]
 
 
 def load(text, **hints):
-    data = text.encode() if isinstance(text, str) else text
-    source = Source("file", ReadOptions(**hints))
-    lines = split_lines([data], "file", max_bytes=GIB, max_line=MIB)
-    series = {}
-    for name, sample in read.read_series(lines, source):
-        series.setdefault(name, []).append(sample)
+    series, source = read_text(text, **hints)
     return series, source.notes
 
 
@@ -220,26 +214,13 @@ OTHER_FORMS = [
     "Linux 6.1 (h) 04/13/24\n\n08:31:38 UID PID VSZ RSS Command\n08:31:39 0 7 129 92 app\n",
 ]
 INTACT = [text for text in SAME_AS_CLEAN.values() if isinstance(text, str)] + OTHER_FORMS
-DAMAGE = st.tuples(
-    st.floats(0, 1), st.integers(0, 12), st.text('0123456789,;.:-+/e"[]{} \n\tnaMB\xb2', max_size=8)
-)
 
 
 @pytest.mark.parametrize("edits", [1, 4, 20])
 @given(data=st.data())
 def test_a_damaged_file_gives_ordered_samples_or_a_refusal(edits, data):
     text = data.draw(st.sampled_from(INTACT))
-    for share, length, insert in data.draw(st.lists(DAMAGE, min_size=edits, max_size=edits)):
-        at = int(share * len(text))
-        text = text[:at] + insert + text[at + length :]
-    try:
-        series, _ = load(text)
-    except BadInput:
-        return
-    for samples in series.values():
-        times = [sample.time for sample in samples]
-        assert times == sorted(times)
-        assert all(0 <= (sample.memory_bytes or 0) < 2**63 for sample in samples)
+    assert_ordered_or_refused(text, data.draw(st.lists(EDIT, min_size=edits, max_size=edits)))
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memwatchdog.importers import pmap, read
-from memwatchdog.importers.source import ReadOptions, Source
+from memwatchdog.importers import pmap
 from memwatchdog.model.errors import BadInput
-from memwatchdog.model.lines import split_lines
-from memwatchdog.model.units import GIB, KIB, MIB
+from memwatchdog.model.units import KIB, MIB
 from memwatchdog.probe.saved_smaps import parse_saved
+from tests.support.series_text import EDIT, assert_ordered_or_refused, read_text
 from tests.support.tool_outputs import DATE, OUTPUTS, READINGS, START, printed
 
 SAVED = {
@@ -20,11 +19,12 @@ SAVED = {
 
 
 def load(text, **options):
-    source, series = Source("file", ReadOptions(**options)), {}
-    lines = split_lines([text.encode()], "file", max_bytes=GIB, max_line=MIB)
-    for name, sample in read.read_series(lines, source):
-        series.setdefault(name, []).append((sample.time, sample.memory_bytes or sample.gpu_bytes))
-    return series, source
+    series, source = read_text(text, **options)
+    points = {
+        name: [(sample.time, sample.memory_bytes or sample.gpu_bytes) for sample in samples]
+        for name, samples in series.items()
+    }
+    return points, source
 
 
 def assert_readings(points):
@@ -95,22 +95,16 @@ def test_one_listing_of_pmap_reads_as_mappings():
     assert library.path.endswith("/libinfer.so.2")
 
 
-EDIT = st.tuples(
-    st.floats(0, 1), st.integers(0, 12), st.text('0123456789,:.-/=|"{} \n\tgmMiB\xb2', max_size=8)
-)
+def test_pmap_of_a_process_that_has_become_a_zombie_adds_no_series():
+    listing = "{}\n7:   {}\ntotal kB {size} {size} 0\n".format
+    alive = [listing(1713052770 + n, "python app.py", size=1024) for n in range(3)]
+
+    series, _ = load("".join([*alive, listing(1713052779, "[python] <defunct>", size=0)]))
+
+    assert {name: len(points) for name, points in series.items()} == {"python (pid 7)": 3}
 
 
 @pytest.mark.parametrize("tool", OUTPUTS)
 @given(edits=st.lists(EDIT, min_size=1, max_size=12))
 def test_damaged_output_gives_ordered_readings_or_a_refusal(tool, edits):
-    text = OUTPUTS[tool][2]
-    for share, length, insert in edits:
-        at = int(share * len(text))
-        text = text[:at] + insert + text[at + length :]
-    try:
-        series, _ = load(text)
-    except BadInput:
-        return
-    for points in series.values():
-        assert [time for time, _ in points] == sorted(time for time, _ in points)
-        assert all(0 <= (size or 0) < 2**63 for _, size in points), points
+    assert_ordered_or_refused(OUTPUTS[tool][2], edits)

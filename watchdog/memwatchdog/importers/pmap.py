@@ -29,7 +29,7 @@ def read(source: Source, lines: Iterable[str]) -> Iterator[Row]:
     for _, line in clock.lines(lines):
         if process := _PROCESS.match(line):
             name = f"{process[2].rpartition('/')[2]} (pid {process[1]})"
-        elif total := _TOTAL.match(line):
+        elif (total := _TOTAL.match(line)) and int(total[1]):  # A zombie has no mappings.
             listings += 1
             yield name, Sample(clock.now, int(total[1 + place]) * KIB)
     if listings < 2 and clock.now == UNDATED:
