@@ -42,6 +42,13 @@ def test_a_block_gives_back_its_samples(run):
     assert list(unpack(Batch(run).pack().data)) == run
 
 
+@given(st.lists(st.tuples(samples, st.integers(1, 5)), min_size=1, max_size=8))
+def test_a_block_gives_back_runs_of_equal_samples(runs):
+    run = [sample.at(5.0 * n) for sample, length in runs for n in range(length)]
+
+    assert list(unpack(Batch(run).pack().data)) == run
+
+
 @given(st.lists(st.integers(1, 10**9), min_size=1, max_size=200))
 def test_thinning_keeps_the_floor_and_the_peak(sizes):
     kept = list(thin((Sample(n * 5.0, size) for n, size in enumerate(sizes)), 300))

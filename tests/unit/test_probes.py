@@ -99,6 +99,26 @@ def polled(procfs):
     return poll(Inspection(host, 42, procfs.stat(42), sample, None, frozenset(), True, {}))
 
 
+def test_page_tables_are_read_again_only_after_a_fault_an_unmapping_or_a_thorough_look(machine):
+    notes = {}
+
+    def page_tables_kib(written_kib, faults, virtual_bytes, thorough=False):
+        procfs = machine({"proc/42/status": f"Name:\tapp\nVmPTE:\t{written_kib} kB\n"})
+        host, sample = (
+            Host(procfs, 0, None, CpuBudget(0, 0)),
+            Sample(0, virtual_bytes=virtual_bytes),
+        )
+        stat = procfs.stat(42)._replace(faults=faults)
+        look = Inspection(host, 42, stat, sample, None, frozenset(), thorough, notes)
+        return look.page_table_bytes // 1024
+
+    assert page_tables_kib(4, faults=1, virtual_bytes=GIB) == 4
+    assert page_tables_kib(8, faults=1, virtual_bytes=GIB) == 4
+    assert page_tables_kib(12, faults=2, virtual_bytes=GIB) == 12
+    assert page_tables_kib(16, faults=2, virtual_bytes=MIB) == 16
+    assert page_tables_kib(20, faults=2, virtual_bytes=MIB, thorough=True) == 20
+
+
 def nearest_limit(procfs):
     return min((one for one in polled(procfs).limits if one.signal is Signal.MEMORY), key=room)
 

@@ -11,7 +11,7 @@ from memwatchdog.analysis.accounting import Segments
 from memwatchdog.analysis.limits import soonest
 from memwatchdog.analysis.lives import LifeCurve, Lives
 from memwatchdog.analysis.services import judge_service
-from memwatchdog.analysis.sharing import Member, overlap
+from memwatchdog.analysis.sharing import Member, overlap, shares_alike
 from memwatchdog.model.layout import MemoryFile, SharedPages, SharedSegment
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.model.sample import Sample
@@ -105,6 +105,25 @@ def test_pages_from_a_parent_segments_and_open_files_count_once():
     found = overlap([worker(60 * MIB), worker(30 * MIB), worker(20 * MIB), just_forked, stranger])
 
     assert found == (2 * 50 * MIB + 55 * MIB + 2 * 8 * MIB, 100 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("change", "stands"),
+    [
+        ({"anon_bytes": 70 * MIB}, True),
+        ({"pages": SharedPages(inherited_bytes=40 * MIB)}, False),
+        ({"pages": None}, False),
+        ({"image": "another"}, False),
+        ({"files": (MemoryFile(9, 8 * MIB),)}, False),
+    ],
+)
+def test_the_overlap_is_kept_only_while_working_it_out_again_would_agree(change, stands):
+    parent = Member("image", 60 * MIB, SharedPages(), 0, (MemoryFile(9, 8 * MIB),))
+    worker = Member("image", 55 * MIB, SharedPages(inherited_bytes=50 * MIB))
+    later = worker._replace(**change)
+
+    assert shares_alike(worker, later) is stands
+    assert (overlap([parent, worker]) == overlap([parent, later])) is stands
 
 
 def test_a_segment_counts_only_while_segments_are_being_added():

@@ -59,8 +59,8 @@ class Sample(NamedTuple):
         return tuple.__new__(cls, (*row[:_OWN_WIDTH], others))
 
     def at(self, time: float) -> "Sample":
-        """Return the same readings at another time, in a third of the time of `_replace`."""
-        return tuple.__new__(Sample, (time, *self[1:]))
+        """Return the same readings at another time. An idle process needs one at every tick."""
+        return tuple.__new__(Sample, (time, *readings(self)))
 
     def row(self) -> list[int | None]:
         """Return a value for each of COLUMNS."""
