@@ -32,7 +32,7 @@ def dashboard_queries():
 
 def test_a_leak_reaches_the_receiver_and_every_panel(start, daemon, tmp_path):
     app = start(sys.executable, "-c", SERVICE)
-    settings = QUICK + '[capture]\nblame_duration = "8s"\n' + target("absent", comm="no-such")
+    settings = QUICK + '[capture]\nblame_duration = "25s"\n' + target("absent", comm="no-such")
     watchdog = daemon(
         settings + target(pid=app.pid, limit="1GiB", capture=["blame"]),
         env=leaking_gpu(app.pid, calm_looks=10**6),

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("install")
 
 VERSION = "{}.{}".format(*sys.version_info)
 INTERPRETER = Path(sys.base_prefix, "bin", f"python{VERSION}")
-UTILITIES = "cat chmod cp date dirname id ln mkdir mktemp readlink rm sed sync tar gzip tr uname"
+UTILITIES = "cat chmod cp date dirname id ln mkdir mktemp readlink rm sed tar gzip tr uname"
 
 
 def install(*arguments, script=INSTALL, status=0, **variables):
@@ -41,6 +41,15 @@ def installed_python(root):
     return (root / "opt/memwatchdog/current/bin/python").resolve()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_sync(tmp_path_factory):
+    """Yield a `sync` that does nothing. The real one waits for the cores of other tests."""
+    script_at(stub := tmp_path_factory.mktemp("no-sync") / "sync", "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(stub.parent), prepend=":")
+        yield stub
+
+
 @pytest.fixture(scope="module")
 def uv():
     """Return a PATH that has uv."""
@@ -48,11 +57,12 @@ def uv():
 
 
 @pytest.fixture
-def old_system(tmp_path):
+def old_system(tmp_path, no_sync):
     """Return a folder for PATH that has no uv, and a Python that is too old."""
     (folder := tmp_path / "bin").mkdir()
     for name in UTILITIES.split():
         (folder / name).symlink_to(need(name))
+    (folder / "sync").symlink_to(no_sync)
     script_at(folder / "python3", "echo 3.8")
     return folder
 

@@ -1,6 +1,6 @@
-"""What really uses memory, where that is not what RSS says. All run under one daemon."""
+"""What really uses memory, where that is not what RSS says."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -20,18 +20,49 @@ OTHERS = ("helpers", "zombies", "eventfd", "free-heap")
 pytestmark = pytest.mark.xdist_group("accounting")
 
 
-@pytest.fixture(scope="module")
-def watchdog(tmp_path_factory):
+@contextmanager
+def watching(kinds, folder):
     with ExitStack() as running:
         program, targets = build("leaks/kinds.c"), ""
-        for kind in (*REGIONS, *HEALTHY, *OTHERS):
+        for kind in kinds:
             app = running.enter_context(Specimen(program, kind, 110, "/dev/shm"))
             targets += target(kind, pid=app.pid, children=True)
-        yield running.enter_context(Daemon(tmp_path_factory.mktemp("kinds"), QUICK + targets))
+        yield running.enter_context(Daemon(folder, QUICK + targets))
+
+
+@pytest.fixture(scope="module")
+def watchdog(tmp_path_factory):
+    with watching((*REGIONS, *OTHERS), tmp_path_factory.mktemp("leaking")) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def of_healthy(tmp_path_factory):
+    """Only smaps shows that these are healthy, and leaks beside them would use up its budget."""
+    with watching(HEALTHY, tmp_path_factory.mktemp("healthy")) as daemon:
+        yield daemon
 
 
 def leaking(signal):
     return lambda service: (service["verdict"], service["signal"]) == ("leaking", signal)
+
+
+@pytest.mark.parametrize("kind", HEALTHY)
+def test_pages_that_are_free_or_of_a_fixed_segment_are_no_leak(of_healthy, kind):
+    of_healthy.process(
+        of_healthy.service(kind)["pids"][0], lambda process: process["samples"] > 150
+    )
+
+    of_healthy.service(kind, lambda service: service["verdict"] == "stable")
+    assert not of_healthy.events("leak detected", service=kind)
+
+
+def test_a_service_counts_each_shared_page_once(of_healthy):
+    service = of_healthy.service("family", lambda one: one["verdict"] == "stable")
+
+    assert sum(of_healthy.process(pid)["rss_bytes"] for pid in service["pids"]) > 4 * 256 * MIB
+    assert service["memory_bytes"] == pytest.approx(256 * MIB, rel=0.02)
+    assert of_healthy.metric("service_memory_bytes", service="family") == service["memory_bytes"]
 
 
 @pytest.mark.parametrize(("kind", "region"), REGIONS.items())
@@ -66,22 +97,6 @@ def test_a_leak_into_a_free_heap_shows_while_rss_is_flat(watchdog):
 
     assert service["slope_bytes_per_second"] == pytest.approx(RATE, rel=0.15)
     assert watchdog.process(service["witness"])["signals"]["memory"]["verdict"] != "leaking"
-
-
-@pytest.mark.parametrize("kind", HEALTHY)
-def test_pages_that_are_free_or_of_a_fixed_segment_are_no_leak(watchdog, kind):
-    watchdog.process(watchdog.service(kind)["pids"][0], lambda process: process["samples"] > 150)
-
-    watchdog.service(kind, lambda service: service["verdict"] == "stable")
-    assert not watchdog.events("leak detected", service=kind)
-
-
-def test_a_service_counts_each_shared_page_once(watchdog):
-    service = watchdog.service("family", lambda one: one["verdict"] == "stable")
-
-    assert sum(watchdog.process(pid)["rss_bytes"] for pid in service["pids"]) > 4 * 256 * MIB
-    assert service["memory_bytes"] == pytest.approx(256 * MIB, rel=0.02)
-    assert watchdog.metric("service_memory_bytes", service="family") == service["memory_bytes"]
 
 
 def test_check_fails_a_program_that_frees_everything_as_it_exits(start):

@@ -34,7 +34,7 @@ def zoo(tmp_path_factory):
 
     more = {
         "bss": [library(2**30)],
-        "dlopen": [library(32 * 1024), folder],
+        "dlopen": [library(256 * 1024), folder],
         "file": [folder / "model.bin"],
     }
     with ExitStack() as running:

@@ -74,12 +74,15 @@ def test_the_daemon_sees_through_recycling_and_not_a_warm_up_that_repeats(daemon
         targets = (target(n, pid=s.pid, children=True) for n, s in (("a", leaky), ("b", warming)))
         watchdog = daemon(QUICK.replace('"5s"', '"10s"') + "".join(targets))
 
-        service = watchdog.service("a", is_leaking)
+        # Its rate is that of its last few lives, and the load falls behind while others start.
+        rate = pytest.approx(40 * 100_000, rel=0.3)
+        service = watchdog.service(
+            "a", lambda one: is_leaking(one) and one["slope_bytes_per_second"] == rate
+        )
         watchdog.expect("process ended", target="b", count=10)
 
     assert "restarts hide a leak" in service["reason"]
     assert service["confirmed"]
-    assert service["slope_bytes_per_second"] == pytest.approx(40 * 100_000, rel=0.3)
     assert len(watchdog.events("leak detected", service="a")) == 1
     assert not watchdog.events("leak detected", service="b")
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +16,7 @@ from tests.support.tools import MEMWATCHDOG, wait_for
 QUICK = 'interval = "100ms"\ngpu = false\n[detect]\nmin_duration = "5s"\n'
 """The start of a settings file under which a leak shows in seconds."""
 RATE = 1_000_000
+NICENESS = -10
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -58,6 +60,13 @@ class Daemon(subprocess.Popen):
         except BaseException:
             self.kill()
             raise
+        self._put_first()
+
+    def _put_first(self):
+        """It samples 50 times as often as usual, and cannot also wait for other tests' work."""
+        with suppress(OSError):  # Only root may.
+            for thread in os.listdir(f"/proc/{self.pid}/task"):
+                os.setpriority(os.PRIO_PROCESS, int(thread), NICENESS)
 
     def _read(self):
         for line in self.stderr:

@@ -64,12 +64,17 @@ def free_port():
 
 
 def wait_for(condition, timeout=60, what=None):
-    """Return the first true result of `condition`, for states that offer no handshake."""
+    """Return the first true result of `condition`, for states that offer no handshake.
+
+    Asking must not crowd out what is waited for, so a slow condition is asked less often.
+    """
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.1)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        assert asked < deadline, f"timed out waiting for {what or condition}"
+        time.sleep(min(0.1 + 10 * (time.monotonic() - asked), 1))
 
 
 def jetpack_tool(path):

@@ -25,7 +25,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { STEP = 32 * 1024 };
+enum { STEP = 32 * 1024, PLUGIN_BYTES = 8 * STEP };
 static char **arguments;
 static double rate;
 static size_t done; /* Bytes so far, in whole steps. */
@@ -90,12 +90,19 @@ static void bss(void) {
 }
 
 static void plugins(void) {
+    static char *table;
+    size_t at = done % PLUGIN_BYTES;
+    if (at) {
+        filled(table + at, STEP);
+        return;
+    }
     char path[4096];
     snprintf(path, sizeof path, "%s/libplugin%zu.so", arguments[4], done / STEP);
     int from = open(arguments[3], O_RDONLY), to = open(path, O_WRONLY | O_CREAT, 0700);
     if (sendfile(to, from, NULL, 1 << 20) < 0) abort();
     close(from), close(to);
-    filled(dlsym(dlopen(path, RTLD_NOW), "table"), STEP - 2 * 4096); /* Loading dirties two. */
+    table = dlsym(dlopen(path, RTLD_NOW), "table");
+    filled(table, STEP - 2 * 4096); /* Loading dirties two. */
 }
 
 static void *stranded(void *unused) {
