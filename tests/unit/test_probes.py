@@ -180,6 +180,23 @@ def test_where_the_kernel_counts_no_oom_kills_an_ending_is_unknown(machine, vmst
     assert kills.fates([process]) == {process: fate}
 
 
+@pytest.mark.parametrize(("later_polls", "fate"), [(1, Fate.OOM_KILLED), (2, Fate.EXITED)])
+def test_a_kill_that_only_the_last_poll_counted_may_be_the_processs_own(machine, later_polls, fate):
+    def with_kills(count):
+        text = f"oom_kill {count}\n"
+        return machine({"proc/vmstat": text, "cg/app.slice/app.service/memory.events": text})
+
+    machine({"proc/42/cmdline": "app"})
+    procfs = with_kills(0)
+    found = examine(procfs, 42, [])
+    process = WatchedProcess(procfs, Target("t", Matcher()), "t", found, DetectRules())
+    kills = OomKills(procfs.root, 0)
+    for count in (0, *[1] * later_polls):
+        process.take_poll(polled(with_kills(count)), smaps_is_current=False)
+
+    assert kills.fates([process]) == {process: fate}
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "profiles", "remedy"),
     [

@@ -52,12 +52,11 @@ class OomKills:
 
     def _fate(self, process: WatchedProcess) -> Fate:
         """Something on this machine has just been killed. Was it this process?"""
-        poll = process.poll
-        cgroup = poll.cgroup if poll else None
+        cgroup, survived = process.poll.cgroup if process.poll else None, process.survived_oom_kills
         kills = read_oom_kills(cgroup) if cgroup else None
-        if not poll or not cgroup or kills is None or poll.oom_kills is None:
+        if not cgroup or kills is None or survived is None:
             return Fate.OOM_KILLED if _was_nearly_full(process) else Fate.UNKNOWN
-        explained = max(poll.oom_kills, self._explained_in.pop(cgroup, 0))
+        explained = max(survived, self._explained_in.pop(cgroup, 0))
         self._explained_in[cgroup] = min(explained + 1, kills)
         if len(self._explained_in) > _MAX_CGROUPS:
             del self._explained_in[next(iter(self._explained_in))]

@@ -47,6 +47,7 @@ class WatchedProcess:
         """The sample of those counters, for as long as the correction stands."""
         self.judged_bytes = 0
         self._poll: Poll | None = None
+        self._survived_oom_kills: int | None = None
         self._smaps = SmapsHistory()
         self._limits: Sequence[Limit] = ()
         self._unsampled: dict[str, int] = {}
@@ -72,6 +73,11 @@ class WatchedProcess:
     @property
     def target(self) -> Target:
         return self._target
+
+    @property
+    def survived_oom_kills(self) -> int | None:
+        """Its cgroup's count at the last poll but one. The last may have counted its own death."""
+        return self._survived_oom_kills
 
     @property
     def found(self) -> Candidate:
@@ -138,6 +144,9 @@ class WatchedProcess:
         return alerts
 
     def take_poll(self, poll: Poll, *, smaps_is_current: bool) -> None:
+        if not poll.stat.is_exiting:
+            before = self._poll if self._poll and self._poll.cgroup == poll.cgroup else poll
+            self._survived_oom_kills = before.oom_kills
         self._poll = poll
         self._unsampled |= {signal.column: value for signal, value in poll.values.items()}
         layout, values = self._smaps.layout, poll.values
