@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import suppress
 
+from memwatchdog.launch import spare_the_collector
 from memwatchdog.model.errors import BadInput
 from memwatchdog.model.units import MIB
 from memwatchdog.triage.read import read_reports
@@ -40,11 +41,12 @@ def seconds(head, piece, size, first):
 
 
 def main():
+    spare_the_collector()  # As the command does.
     worst = 0
     for name, (head, piece) in CASES.items():
-        # Each round has its own numbers, so that no cache remembers the last.
-        small = min(seconds(head, piece, SIZE, n * 10**6) for n in (1, 2, 3))
-        large = min(seconds(head, piece, 10 * SIZE, n * 10**6) for n in (4, 5, 6))
+        # The sizes take turns, each with its own numbers, so that no cache remembers the last.
+        times = [seconds(head, piece, SIZE * 10 ** (n % 2), n * 10**6) for n in range(1, 7)]
+        large, small = min(times[::2]), min(times[1::2])
         worst = max(worst, large / small)
         print(f"{name}: {10 * SIZE / MIB / large:.1f} MiB/s, ratio {large / small:.1f}")
     print(f"Worst ratio {worst:.1f} (target: at most {MAX_RATIO})")
