@@ -1,5 +1,6 @@
 """Whatever goes wrong with a dump, the process runs on and the user is told what to do."""
 
+import ctypes
 import os
 import random
 import shutil
@@ -133,7 +134,8 @@ def test_a_signal_that_meets_the_pause_is_not_lost(subject, monkeypatch):
 
     def signal_before_interrupting(request, tid, *rest):
         if request == ptrace._INTERRUPT and tid == subject.pid:
-            sent.append(os.kill(subject.pid, signal.SIGRTMIN))
+            # To the thread itself: any other may take a signal that is sent to the process.
+            sent.append(ctypes.CDLL(None).tgkill(subject.pid, tid, signal.SIGRTMIN))
             wait_for(lambda: ProcFS().stat(subject.pid).state == "t")
         return real(request, tid, *rest)
 
@@ -141,7 +143,7 @@ def test_a_signal_that_meets_the_pause_is_not_lost(subject, monkeypatch):
     tracees = ptrace.Tracees(ProcFS(), subject.pid)
     tracees.stop_all()
     tracees.release()
-    assert len(sent) == 1
+    assert sent == [0]
     wait_for(lambda: subject.ask("signals") == "1 0", 10)
 
 
