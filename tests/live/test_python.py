@@ -46,7 +46,7 @@ def assert_explained(found, ways):
     assert found["finding"] == "leak"
     for way in ways:
         lines = [place(one["source"]) for one in found["objects"] if is_objects(ANSWERS[way], one)]
-        assert lines == [line_of(way)], (way, found["objects"])
+        assert lines == [line_of(way)], f"{way}: {json.dumps(found, indent=1)}"
     assert found["source"] == found["objects"][0]["source"]
     assert "hunter2" not in json.dumps(found)
 

@@ -2,17 +2,18 @@
 
 import json
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 
 from memwatchdog.evidence.runtimes.python.bytecode import line_ranges
-from memwatchdog.evidence.runtimes.python.offsets import OFFSETS
+from memwatchdog.evidence.runtimes.python.offsets import OFFSETS, TEXT_STATE
 from tests.live.test_hostile_process import damage
 from tests.support.damaged_python import DamagedSpace, examine, places_read
 from tests.support.pythons import MINORS, headers, python, start_app
-from tests.support.specimens import build
+from tests.support.specimens import SOURCES, build
 
 LINE_TABLES = """
 import argparse, asyncio.tasks, dis, json, sys, types
@@ -60,3 +61,22 @@ def test_damaged_objects_cost_the_answer_and_nothing_else(start):
                 assert "hunter2" not in text
 
     check()
+
+
+def test_a_value_that_is_replaced_while_it_is_measured_is_measured_again(start):
+    journal = start(sys.executable, SOURCES / "python/journal.py")
+    traps = []
+
+    class Overtaken(DamagedSpace):
+        def read_into(self, address, buffer):
+            if address in traps:
+                traps.clear()
+                journal.ask()
+            return super().read_into(address, buffer)
+
+    def grow():
+        traps[:] = [int(journal.ask()) + TEXT_STATE]
+
+    with closing(Overtaken(journal.pid)) as space:
+        assert [text for text in examine(space, grow) if "journal.TEXT" in text]
+    assert not traps

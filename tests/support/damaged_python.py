@@ -35,14 +35,14 @@ class DamagedSpace(AddressSpace):
         return count
 
 
-def examine(space):
+def examine(space, between_rounds=lambda: time.sleep(0.05)):
     """Return what a report would say of each growing type, or the note of why it cannot."""
     key, modules = PROCFS.key(space.pid), space.modules
     inquiry = Inquiry(PROCFS, key, modules, 1, print, Method.BREAKPOINTS, Hints(), attach=False)
     try:
         study = Study(inquiry, Interpreter.find(modules), space)
         for _ in range(MIN_READINGS + 1):
-            time.sleep(0.05)  # It is growth over time that is looked for.
+            between_rounds()
             study.count()
         suspects = study.retention.explain(study.suspects(0), study.census.seconds)
     except Unreadable as trouble:

@@ -8,13 +8,15 @@ from memwatchdog.evidence.runtimes.python import offsets as at
 from memwatchdog.evidence.runtimes.python.census import ObjectCensus
 from memwatchdog.evidence.runtimes.python.contents import ContentReader
 from memwatchdog.evidence.runtimes.python.names import Name, Names
-from memwatchdog.evidence.runtimes.python.objects import Object, ObjectReader
+from memwatchdog.evidence.runtimes.python.objects import ObjectReader
 from memwatchdog.evidence.runtimes.python.trends import steady_rate
 from memwatchdog.evidence.runtimes.python.types import Family, PythonType
 
 _MAX_VARIABLES = 5000
 _MAX_MEASURED = 24  # In one round.
 _MAX_OBJECTS = 200  # Of one value.
+_TRIES = 3  # To measure a value before it is replaced. It seldom takes a second.
+_NEVER_GROWING = (Family.INT, Family.FLOAT, Family.MODULE)
 
 
 @dataclass(eq=False)
@@ -25,6 +27,7 @@ class Variable:
     type: PythonType | None = None
     """Of its value, once that has changed."""
     sizes: list[tuple[float, int]] = field(default_factory=list)
+    text_length: int | None = None
 
     @property
     def bytes_per_second(self) -> float:
@@ -52,21 +55,31 @@ class Variables:
                         yield from (Variable(path / n, *one[:2]) for n, one in attributes.items())
 
     def measure(self) -> None:
-        now, measured = self._census.rounds[-1].time, 0
-        for variable in self.all:
-            address = self._reader.space.word(variable.place)
-            value = self._reader.at(address)
-            if value and measured < _MAX_MEASURED and _may_grow(variable, value):
-                measured += 1
+        changing = [variable for variable in self.all if self._may_grow(variable)]
+        for variable in changing[:_MAX_MEASURED]:
+            if measured := self._value(variable):
+                variable.type, size = measured
+                variable.sizes.append((self._census.rounds[-1].time, size))
+
+    def _may_grow(self, variable: Variable) -> bool:
+        """Text that nothing else refers to grows in place, so its length is followed too."""
+        reader, address, length = self._reader, variable.address, variable.text_length
+        variable.address = reader.space.word(variable.place)
+        value = reader.at(variable.address)
+        if not value or value.family in _NEVER_GROWING:
+            return False
+        if value.family in (Family.STR, Family.BYTEARRAY):
+            variable.text_length = reader.length(value)
+        has_changed = value.address != address or length not in (None, variable.text_length)
+        return has_changed or bool(variable.sizes)
+
+    def _value(self, variable: Variable) -> tuple[PythonType, int] | None:
+        """A value that is replaced meanwhile is freed, and another object may take its place."""
+        reader, found = self._reader, None
+        for _ in range(_TRIES):
+            if value := reader.at(reader.space.word(variable.place)):
                 size = self._contents.of([[value]], most=_MAX_OBJECTS).total_bytes
-                variable.type = value.type
-                variable.sizes.append((now, round(size)))
-            variable.address = address
-
-
-def _may_grow(variable: Variable, value: Object) -> bool:
-    """Text that nothing else refers to grows in place."""
-    if value.family in (Family.INT, Family.FLOAT, Family.MODULE):
-        return False
-    is_text = value.family is Family.BYTEARRAY
-    return is_text or bool(variable.sizes) or value.address != variable.address
+                found = value.type, round(size)
+                if reader.space.word(variable.place) == value.address:
+                    break
+        return found
