@@ -90,6 +90,7 @@ def test_a_command_that_ends_by_itself_is_blamed_while_it_runs(tmp_path):
         ("", "is not a baseline"),
         ('{"result": "passed"}', "name: Field required"),
         (json.dumps(json.loads(SAVED.read_text()) | {"format": 2}), "a later memwatchdog"),
+        (json.dumps(json.loads(SAVED.read_text()) | {"format": "1"}), "is not a baseline"),
         (json.dumps(json.loads(SAVED.read_text()) | {"peak_bytes": 0}), "out of range"),
         (None, "Cannot read"),
     ],

@@ -44,7 +44,7 @@ def parse_figures(text: str, name: str) -> RunFigures:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
-        if where == "format":
+        if where == "format" and isinstance(fault["input"], int):
             raise BadInput(
                 f"{name} was saved by a later memwatchdog", "Upgrade, or save the baseline again"
             ) from None
