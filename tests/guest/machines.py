@@ -44,6 +44,7 @@ def systemd_guest(share, *, packages=(), memory="3G", cpus=2):
     shutil.copy(AGENT, share)
     shutil.copy(PULSE, share)
     kernel = "root=/dev/vda rw console=ttyS0 quiet panic=-1 modules_load=9pnet_virtio,9p"
+    kernel += " systemd.mask=serial-getty@ttyS0.service"  # It would hang up on the pulse.
     with Guest(
         share,
         *(need("qemu-system-x86_64"), "-m", memory, "-smp", cpus, "-cpu", "Nehalem"),

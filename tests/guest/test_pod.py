@@ -33,9 +33,12 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def doomed(cluster):
-    """An app that leaks its way to the OOM killer in about ten minutes, with captures on."""
+    """An app that leaks its way to the OOM killer in about ten minutes, with captures on.
+
+    Emulated beside a control plane, blame gets too little done in its usual 45 s.
+    """
     example = {"args": ["--leak", "--rate", "1"], "memoryLimit": f"{DOOMED_LIMIT // MIB}Mi"}
-    settings = QUICK | {"capture": {"max_pause": "2m", "deadline": "20m"}}
+    settings = QUICK | {"capture": {"max_pause": "2m", "deadline": "20m", "blame_duration": "4m"}}
     values = {"settings": settings, "env": PATIENT, "example": example}
     return cluster.install("doomed", "privileged", CAPTURE | values)
 
@@ -75,9 +78,10 @@ def app_in(pod):
 def test_a_capturing_sidecar_takes_a_core_and_names_the_library(doomed):
     doomed.expect("evidence captured", count=3)
 
-    alert, blamed = doomed.expect("incident saved"), doomed.expect("library blamed")
-    assert blamed["library"].startswith("libz.so")
-    assert json.loads(doomed.read(f"{alert['incident']}/blame.json"))["method"] == "breakpoints"
+    alert = doomed.expect("incident saved")
+    found = json.loads(answer := doomed.read(f"{alert['incident']}/blame.json"))
+    assert (found["method"], found["finding"]) == ("breakpoints", "leak"), answer
+    assert doomed.expect("library blamed")["library"].startswith("libz.so")
     # The app holds this text only in its heap; its source has `b'{"status": "ok"}' * 100`.
     search = f"""
 import pathlib, zstandard

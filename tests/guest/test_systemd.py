@@ -94,8 +94,8 @@ def test_a_leak_into_swap_is_seen_while_rss_stays_flat(guest, service):
 
         service.expect("leak detected", pid=pid, signal="memory")
 
-        process = service.process(pid)
-        assert process["rss_bytes"] < 10 * MIB < 20 * MIB < process["swap_bytes"]
+        process = service.process(pid, lambda process: process["swap_bytes"] > 20 * MIB)
+        assert process["rss_bytes"] < 10 * MIB
         assert process["slope_bytes_per_second"] == pytest.approx(1_000_000, rel=0.25)
     finally:
         service.stop_apps()
