@@ -21,9 +21,10 @@ bench: ## The figures of docs/performance.md.
 	@.ci/install-wheel bench
 	build/test/bin/python -m benchmarks
 
-fuzz: ## Coverage-guided fuzzing of every parser.
+FUZZ_SECONDS ?= 120
+fuzz: ## Coverage-guided fuzzing of every parser, each for FUZZ_SECONDS.
 	@.ci/install-wheel fuzz
-	build/test/bin/python -m tests.fuzz
+	build/test/bin/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
 
 clean:
 	rm -rf build
