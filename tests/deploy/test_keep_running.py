@@ -19,7 +19,7 @@ def test_a_daemon_that_dies_or_freezes_is_replaced_and_signals_reach_it(leak, da
     keeper = daemon(
         QUICK + target(pid=app.pid),
         *("--listen", address),
-        prefix=[SCRIPT],
+        prefix=["env", "--default-signal=HUP", SCRIPT],  # Under nohup, bash could not trap it.
         env=os.environ | {"MEMWATCHDOG_LISTEN": address, "KEEP_RUNNING_PATIENCE": "8"},
     )
     keeper.ticks(app.pid, 100 if mishap == signal.SIGKILL else 1)

@@ -94,7 +94,7 @@ def test_a_command_that_ends_by_itself_is_blamed_while_it_runs(tmp_path):
         (json.dumps(json.loads(SAVED.read_text()) | {"peak_bytes": 0}), "out of range"),
         (None, "Cannot read"),
     ],
-    ids=["empty", "other JSON", "later", "zero", "missing"],
+    ids=["empty", "other JSON", "later", "format as text", "zero", "missing"],
 )
 def test_a_bad_baseline_is_refused_before_the_command_starts(tmp_path, content, words):
     baseline, witness = tmp_path / "v1.json", tmp_path / "started"
