@@ -11,7 +11,7 @@ from tests.support.blame import POOLS, grade, read_meter, start_case
 from tests.support.tools import memwatchdog
 
 USUAL = [f"pool-{threads}-{load}" for threads in (8, 200, 800) for load in ("busy", "idle")]
-WARM_UP_S, BASELINE_S = 2, 4
+WARM_UP_S = 2
 THROUGHPUT, ADDED_DELAY_S = 0.95, 0.05
 
 
@@ -34,10 +34,11 @@ def measure(specimen, work):
 def run_once(name, options):
     with start_case(name) as specimen:
         time.sleep(WARM_UP_S)
-        usual_rate, usual_delay_s, _, _ = measure(specimen, lambda: time.sleep(BASELINE_S))
         rate, delay_s, seconds, done = measure(
             specimen, lambda: memwatchdog("blame", specimen.pid, "--json", *options)
         )
+        # The worst delay grows with the time that one waits for it, so the control is as long.
+        usual_rate, usual_delay_s, _, _ = measure(specimen, lambda: time.sleep(seconds))
     document = json.loads(done.stdout or '{"culprits": []}')
     return Run(grade(name, document), seconds, rate / usual_rate, delay_s - usual_delay_s)
 

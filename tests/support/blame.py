@@ -159,6 +159,8 @@ POOLS = {
     "pool-8-saturated": Case("pool 8 0 main vendor_process_frame", *LOST),
     "pool-200-workers": Case("pool 200 50 workers vendor_process_frame", *LOST),
     "pool-200-healthy": Case("pool 200 50 workers vendor_balanced"),
+    "pool-800-healthy": Case("pool 800 50 main vendor_balanced"),
+    "pool-800-cache": Case("pool 800 50 main vendor_cache"),
 }
 CASES |= POOLS | PER_CALL
 

@@ -25,6 +25,7 @@ RECORDED = (
     "jemalloc",
     "libxml2",
     "mostly-hidden",
+    "pool-800-busy",
     "sawtooth",
     "unjoined",
 )
@@ -56,6 +57,29 @@ def test_bursts_only_suspect_and_it_takes_watchpoints_to_blame(case):
     profile = Profile(unproved)
     suspects = rank_suspects(profile, MeasuredGrowth(profile), "malloc in libc.so.6", 4)
     assert next(iter(suspects)).call.library == "libvendor.so"
+
+
+def test_a_watch_on_a_few_threads_proves_only_a_block_that_nothing_points_to():
+    recorded = load("pool-800-busy")
+    assert not any(isinstance(event, events.Watched) for event in recorded)
+
+    def held(event):
+        if not isinstance(event, events.Scanned):
+            return event
+        return event._replace(reachable=event.reachable + event.unreachable, unreachable=[])
+
+    unwatched = [event for event in recorded if not isinstance(event, events.PartlyWatched)]
+    assert replay(unwatched).finding is Finding.INCONCLUSIVE
+    assert replay(list(map(held, recorded))).finding is Finding.INCONCLUSIVE
+
+
+def test_a_partly_watched_block_with_new_contents_may_have_a_new_owner():
+    rewritten = []
+    for event in load("pool-800-busy"):
+        if isinstance(event, events.PartlyWatched):
+            rewritten.append(events.Inspected(event.time, event.address, 1, False, 1000, 1008))
+        rewritten.append(event)
+    assert replay(rewritten).finding is Finding.INCONCLUSIVE
 
 
 def test_lost_memory_ranks_above_a_batch_forty_times_its_size():

@@ -148,7 +148,7 @@ class Bursts:
             self._await_allocation(aim.thread, probes[0], delay_s)
         with session.open_window(self._api, samples, weights, {aim.thread: skipped}) as window:
             self._aimer.phases[session.profile.window.opened_at] = Phase(delay_s, skipped)
-            catcher = Catcher(session, self._api, window, self._catchable(aim))
+            catcher = Catcher(session, self._api, window, self._catchable(aim, window))
             sampling = session.prepare_sampling(probes, share_out(samples, weights, 2))
             session.probes.enable(*window.releases)
             news = self._skip(window, aim.thread, skipped)
@@ -166,10 +166,13 @@ class Bursts:
             else:
                 self.watches.stop(watch)
 
-    def _catchable(self, aim: Aim) -> set[Site] | None:
-        if not self._session.can_arm_all:
+    def _catchable(self, aim: Aim, window: OpenWindow) -> set[Site] | None:
+        session = self._session
+        is_searchable = self._api.is_counted and session.meter.heap is not None
+        can_watch_partly = is_searchable and session.can_arm(window.releases[0].threads)
+        if not (session.can_arm_all or can_watch_partly):
             return set()
-        if self.watches.active or len(self._session.threads) > _MAX_SPECULATING_THREADS:
+        if self.watches.active or len(session.threads) > _MAX_SPECULATING_THREADS:
             return set(self._wanted())
         return {*self.suspects, *filter(None, [aim.lead])} if self.suspects else None
 

@@ -112,6 +112,13 @@ class Watched(NamedTuple):
     address: int
 
 
+class PartlyWatched(NamedTuple):
+    """The block's own thread had not released it by this time, and its contents were the same."""
+
+    time: float
+    address: int
+
+
 class WatchFailed(NamedTuple):
     """A watchpoint has shown the block's release."""
 
@@ -161,6 +168,7 @@ Event = (
     | Resized
     | Inspected
     | Watched
+    | PartlyWatched
     | WatchFailed
     | Resident
     | Scanned

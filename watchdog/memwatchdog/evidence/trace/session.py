@@ -90,9 +90,12 @@ class Session:
         wakes = sum(self.threads.wakes_per_second.get(thread, 0.0) for thread in threads)
         return wakes * self.budget.hit_s / max(self.threads.cores, 1.0)
 
+    def can_arm(self, threads: Iterable[int]) -> bool:
+        return self.overhead_share(threads) <= MAX_OVERHEAD_SHARE
+
     @property
     def can_arm_all(self) -> bool:
-        return self.overhead_share(self.threads.wakes_per_second) <= MAX_OVERHEAD_SHARE
+        return self.can_arm(self.threads.wakes_per_second)
 
     @property
     def inheritance(self) -> set[int] | None:

@@ -26,6 +26,8 @@ class Watch:
     armed: Armed
     is_released: bool = False
     is_everywhere: bool = False
+    is_partial: bool = False
+    """It stays on its first threads, since arming all of them would slow the process."""
 
 
 class Watches:
@@ -55,8 +57,12 @@ class Watches:
         return armed
 
     def widen(self, watch: Watch) -> None:
-        """Extend a watch to every thread."""
+        """Extend a watch to every thread or, where that costs too much, note its contents."""
         session, first = self._session, watch.armed
+        if not session.can_arm_all:
+            session.meter.inspect(self._api.layout, [watch.address])
+            watch.is_partial = True
+            return
         everyone = session.threads.list_all()
         if (
             not watch.is_released
@@ -99,6 +105,9 @@ class Watches:
     def stop(self, watch: Watch) -> None:
         self._session.disarm(watch.armed)
         self.active.remove(watch)
+        if watch.is_partial:
+            self._session.meter.inspect(self._api.layout, [watch.address])
         block = self._session.profile.blocks.get(watch.address)
-        if block and block.born == watch.born and watch.is_everywhere:
-            self._session.emit(events.Watched(max(watch.armed.until, watch.born), watch.address))
+        if block and block.born == watch.born and (watch.is_everywhere or watch.is_partial):
+            event = events.Watched if watch.is_everywhere else events.PartlyWatched
+            self._session.emit(event(max(watch.armed.until, watch.born), watch.address))

@@ -6,7 +6,12 @@ from memwatchdog.evidence.trace.inference.culprits import Attribution, attribute
 from memwatchdog.evidence.trace.inference.growth import MeasuredGrowth
 from memwatchdog.evidence.trace.inference.leaks import find_leaks
 from memwatchdog.evidence.trace.inference.profile import Profile
-from memwatchdog.evidence.trace.inference.survivors import find_survivors, moments
+from memwatchdog.evidence.trace.inference.survivors import (
+    awaiting_search,
+    find_survivors,
+    moments,
+    settled_blocks,
+)
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.model.blame import Hints
 
@@ -49,11 +54,12 @@ def answer(profile: Profile, min_age_s: float, hints: Hints, *, final: bool) -> 
     apis = {one.site.call.api for leak in leaks if leak.library in names for one in leak.sites}
     survivors = [] if leaks else find_survivors(profile, growth, min_age_s)
     piles_up = moments(b.born for one in survivors for b in one.blocks) >= THRESHOLDS.min_moments
+    is_provable = not leaks and bool(awaiting_search(profile, min_age_s))
     return Answer(
         growth,
         attribution,
         apis,
-        bool(leaks) or (piles_up and is_measured),
+        bool(leaks) or ((piles_up or is_provable) and is_measured),
         is_complete or bool(fragments),
         is_lost or bool(fragments),
     )
@@ -77,4 +83,6 @@ def to_examine(profile: Profile, min_age_s: float) -> tuple[list[tuple[int, int]
         if block.resident_share is None
     ]
     counted = {b.address for one in survivors if one.site.call.is_counted for b in one.blocks}
+    for site in {profile.blocks[address].site for address in awaiting_search(profile, min_age_s)}:
+        counted |= {block.address for block in settled_blocks(site, profile.now - min_age_s)}
     return unmeasured[:_MAX_MEASURED], counted

@@ -70,6 +70,8 @@ class Block:
     size: int = 0
     size_class: int = 0
     watched_s: float = 0.0
+    partly_watched_s: float = 0.0
+    """On a few threads only, which proves nothing unless the block is also lost."""
     is_lost: bool | None = None
     resident_share: float | None = None
 
@@ -124,6 +126,7 @@ class Profile:
             events.Resized: self._resized,
             events.Inspected: self._inspected,
             events.Watched: self._watched,
+            events.PartlyWatched: self._partly_watched,
             events.WatchFailed: self._watch_failed,
             events.Resident: self._resident,
             events.Scanned: self._scanned,
@@ -235,6 +238,10 @@ class Profile:
         if block := self.blocks.get(event.address):
             block.watched_s = event.time - block.born
 
+    def _partly_watched(self, event: events.PartlyWatched) -> None:
+        if block := self.blocks.get(event.address):
+            block.partly_watched_s = event.time - block.born
+
     def _watch_failed(self, event: events.WatchFailed) -> None:
         if block := self.blocks.get(event.address):
             block.site.failed_watches += 1
@@ -259,8 +266,9 @@ class Profile:
             if sum(bool(block.weight) for block in site.blocks.values()) > len(site.blocks) * 3 / 4:
                 site.stride *= 2
                 site.late_releases = (site.late_releases + 1) // 2
-            for block in [b for b in site.blocks.values() if not (b.weight or b.watched_s)]:
-                del self.blocks[block.address], site.blocks[block.address]
+            for block in list(site.blocks.values()):
+                if not (block.weight or block.watched_s or block.partly_watched_s):
+                    del self.blocks[block.address], site.blocks[block.address]
 
 
 def _add_reading(readings: list[_Reading], reading: _Reading) -> None:

@@ -43,8 +43,23 @@ def settled_blocks(site: Site, born_by: float) -> list[Block]:
 
 
 def passed_watches(site: Site, min_age_s: float) -> int:
+    """A thread that was not watched could have released a block, but not without a pointer."""
     age_s = required_age_s(site, min_age_s)
-    return sum(block.watched_s >= age_s for block in site.blocks.values())
+    return sum(
+        block.watched_s >= age_s or (block.partly_watched_s >= age_s and bool(block.is_lost))
+        for block in site.blocks.values()
+    )
+
+
+def awaiting_search(profile: Profile, min_age_s: float) -> set[int]:
+    """Return the partly watched blocks that a search for pointers could prove."""
+    return {
+        block.address
+        for block in profile.blocks.values()
+        if block.partly_watched_s
+        and block.is_lost is None
+        and block.partly_watched_s >= required_age_s(block.site, min_age_s)
+    }
 
 
 def classes_of(blocks: Iterable[Block], growth: MeasuredGrowth) -> frozenset[int]:
