@@ -1,15 +1,32 @@
 """Runs each target in a process of its own. What fails is kept under build/fuzz."""
 
 import argparse
+import operator
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import atheris
+import numpy as np
 
 FOLDER = Path(__file__).resolve().parents[2] / "build/fuzz"
 LIMITS = ("-timeout=20", "-rss_limit_mb=1024", "-max_len=16384")
+COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
+
+
+@cache
+def keep_arrays_from_atheris():
+    """atheris 3.0 never frees the result of a comparison, and numpy's is a whole array."""
+    trace = atheris._trace_cmp
+
+    def compare(left, right, operation, *rest):
+        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+            return COMPARISONS[operation](left, right)
+        return trace(left, right, operation, *rest)
+
+    atheris._trace_cmp = compare
 
 
 def fuzz(name, seconds):
@@ -25,7 +42,12 @@ def fuzz(name, seconds):
             (corpus / f"seed-{number}").write_bytes(seed)
             attempt(seed)  # Commands import their work on first use.
     flags = [f"-max_total_time={seconds}", f"-artifact_prefix={FOLDER / name}/", *LIMITS]
-    atheris.Setup([name, *flags, str(corpus)], attempt)
+
+    def one_input(data):
+        keep_arrays_from_atheris()  # Not sooner, because Fuzz() sets the hook anew.
+        attempt(data)
+
+    atheris.Setup([name, *flags, str(corpus)], one_input)
     atheris.Fuzz()
 
 
