@@ -47,7 +47,7 @@ def examine_recording(data):
 def real_recording(folder):
     start = "-XX:StartFlightRecording:settings=none,+jdk.OldObjectSample#enabled=true"
     options = (f"{start},+jdk.OldObjectSample#stackTrace=true", "-Xlog:jfr+startup=error")
-    with Specimen(*java_shop("leak", *options)) as jvm:
+    with Specimen(*java_shop("stopped", *options)) as jvm:
         run("jcmd", jvm.pid, "JFR.dump", f"filename={folder}/a.jfr", "path-to-gc-roots=true")
     return (folder / "a.jfr").read_bytes()
 
@@ -76,11 +76,14 @@ def test_a_damaged_runtime_costs_the_answer_and_nothing_else(start, examine, com
 def test_a_damaged_recording_is_read_or_refused(tmp_path):
     data, chance, outcomes = real_recording(tmp_path), random.Random(1), set()
     assert examine_recording(data)[0].holder == "Shop$Ledger.orders"
-    for count in (1, 1, 3, 3, 30, 30, 300):
+    # No two recordings are alike, and most damage is refused. So go on until some is read.
+    for count in (300, 30, 30, 3, 3, *[1] * 100):
         damaged, outcome = bytearray(data), "refused"
         for at in chance.sample(range(len(data)), count):
             damaged[at] = chance.choice([0, 1, 0x1B, 0x80, 0xFF])
         with suppress(ValueError):
             outcome = all(one.summary.isprintable() for one in examine_recording(bytes(damaged)))
         outcomes.add(outcome)
+        if count == 1 and True in outcomes:
+            break
     assert outcomes == {True, "refused"}

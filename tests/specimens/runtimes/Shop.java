@@ -23,7 +23,8 @@ public class Shop {
             if (number % 10 == 0) deflaters.add(new java.util.zip.Deflater());
             return;
         }
-        ledger.orders.put(number, new Order());
+        Order order = new Order(); // First, since a map on the stack hides the field that holds it.
+        ledger.orders.put(number, order);
         if (mode.equals("cache")) ledger.orders.remove(number - 500);
         garbage = new byte[50_000];
     }
@@ -38,7 +39,7 @@ public class Shop {
             System.exit(0);
         }).start();
         System.out.println("ready");
-        while (true) {
+        while (!arguments[0].equals("stopped")) {
             handle(arguments[0], number++);
             Thread.sleep(10);
         }
