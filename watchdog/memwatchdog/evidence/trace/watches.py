@@ -25,9 +25,8 @@ class Watch:
     site: Site
     armed: Armed
     is_released: bool = False
-    is_everywhere: bool = False
-    is_partial: bool = False
-    """It stays on its first threads, since arming all of them would slow the process."""
+    proof: type[events.Watched | events.PartlyWatched] | None = None
+    """What it shows if the block survives. That is nothing until it has been widened."""
 
 
 class Watches:
@@ -61,7 +60,7 @@ class Watches:
         session, first = self._session, watch.armed
         if not session.can_arm_all:
             session.meter.inspect(self._api.layout, [watch.address])
-            watch.is_partial = True
+            watch.proof = events.PartlyWatched
             return
         everyone = session.threads.list_all()
         if (
@@ -76,7 +75,7 @@ class Watches:
             session.disarm(first)
             if first.exhausted:
                 watch.armed.end(0)
-        watch.is_everywhere = True
+        watch.proof = events.Watched
 
     def on_hit(self, hit: Hit) -> None:
         module = self._api.allocator.module
@@ -105,9 +104,8 @@ class Watches:
     def stop(self, watch: Watch) -> None:
         self._session.disarm(watch.armed)
         self.active.remove(watch)
-        if watch.is_partial:
+        if watch.proof is events.PartlyWatched:
             self._session.meter.inspect(self._api.layout, [watch.address])
         block = self._session.profile.blocks.get(watch.address)
-        if block and block.born == watch.born and (watch.is_everywhere or watch.is_partial):
-            event = events.Watched if watch.is_everywhere else events.PartlyWatched
-            self._session.emit(event(max(watch.armed.until, watch.born), watch.address))
+        if block and block.born == watch.born and watch.proof:
+            self._session.emit(watch.proof(max(watch.armed.until, watch.born), watch.address))

@@ -83,6 +83,6 @@ def to_examine(profile: Profile, min_age_s: float) -> tuple[list[tuple[int, int]
         if block.resident_share is None
     ]
     counted = {b.address for one in survivors if one.site.call.is_counted for b in one.blocks}
-    for site in {profile.blocks[address].site for address in awaiting_search(profile, min_age_s)}:
+    for site in awaiting_search(profile, min_age_s):
         counted |= {block.address for block in settled_blocks(site, profile.now - min_age_s)}
     return unmeasured[:_MAX_MEASURED], counted

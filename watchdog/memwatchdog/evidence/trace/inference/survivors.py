@@ -51,10 +51,10 @@ def passed_watches(site: Site, min_age_s: float) -> int:
     )
 
 
-def awaiting_search(profile: Profile, min_age_s: float) -> set[int]:
-    """Return the partly watched blocks that a search for pointers could prove."""
+def awaiting_search(profile: Profile, min_age_s: float) -> set[Site]:
+    """Return the sites with a partly watched block that a search for pointers could prove."""
     return {
-        block.address
+        block.site
         for block in profile.blocks.values()
         if block.partly_watched_s
         and block.is_lost is None
