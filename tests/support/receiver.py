@@ -27,10 +27,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.last_headers = self.headers
+        self.server.posts.put(json.loads(body))  # Before the answer, or the next could overtake it.
         self.send_response(next(self.server.statuses, 200))
         self.send_header("Content-Length", "0")
         self.end_headers()
-        self.server.posts.put(json.loads(body))
 
     def log_message(self, *_):
         pass
