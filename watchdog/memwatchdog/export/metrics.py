@@ -15,6 +15,8 @@ from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
 
 PREFIX = "memwatchdog"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PROCESSES_A_PIECE = 100
+"""The page is compressed as it is written, so only this many processes' text is copied at once."""
 
 
 class Metrics:
@@ -112,10 +114,11 @@ class ProcessText:
             lines.refresh(status)
         columns = zip(*[lines.by_family for lines in self._kept.values()], strict=True)
         for family, column in zip(FAMILIES, columns, strict=False):
-            if series := b"".join(column):
+            if any(column):
                 name = f"{PREFIX}_{family.name}"
                 yield f"# HELP {name} {family.help}\n# TYPE {name} gauge\n".encode()
-                yield series
+                for first in range(0, len(column), _PROCESSES_A_PIECE):
+                    yield b"".join(column[first : first + _PROCESSES_A_PIECE])
 
 
 class _Lines:

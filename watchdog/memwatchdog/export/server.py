@@ -68,6 +68,30 @@ def _accepts_gzip(request: h11.Request) -> bool:
     )
 
 
+def _encode(response: Response, request: h11.Request | None) -> list[bytes]:
+    headers = [
+        ("Content-Type", response.content_type),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Allow", "GET, HEAD"),
+        ("Connection", "close"),
+        *response.headers,
+    ]
+    pieces = iter(response.body)
+    body = list(_first_bytes(pieces, _PIECE_BYTES))
+    if request and _accepts_gzip(request) and sum(map(len, body)) > _PIECE_BYTES:
+        deflater = zlib.compressobj(1, wbits=31)  # Piece by piece: the text is never whole.
+        body = [*map(deflater.compress, chain(body, pieces)), deflater.flush()]
+        headers.append(("Content-Encoding", "gzip"))
+    body += pieces
+    headers.append(("Content-Length", str(sum(map(len, body)))))
+    status = response.status
+    # A fresh connection can always send a response, whatever state a bad request left.
+    start = h11.Connection(h11.SERVER).send(
+        h11.Response(status_code=status.value, reason=status.phrase, headers=headers)
+    )
+    return [start] if request and request.method == b"HEAD" else [start, *filter(None, body)]
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -143,32 +167,16 @@ class Server:
     async def _answer(self, head: bytes) -> list[bytes]:
         request = _parse(head)
         if len(head) > MAX_REQUEST_BYTES:
-            response = refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The limit is 16 KiB.")
-        elif request:
-            response = await self._route(request)
-        else:
-            response = refusal(HTTPStatus.BAD_REQUEST, "That is not an HTTP request.")
-        headers = [
-            ("Content-Type", response.content_type),
-            ("X-Content-Type-Options", "nosniff"),
-            ("Allow", "GET, HEAD"),
-            ("Connection", "close"),
-            *response.headers,
-        ]
-        pieces = iter(response.body)
-        body = list(_first_bytes(pieces, _PIECE_BYTES))
-        if request and _accepts_gzip(request) and sum(map(len, body)) > _PIECE_BYTES:
-            deflater = zlib.compressobj(1, wbits=31)  # Piece by piece: the text is never whole.
-            body = [*map(deflater.compress, chain(body, pieces)), deflater.flush()]
-            headers.append(("Content-Encoding", "gzip"))
-        body += pieces
-        headers.append(("Content-Length", str(sum(map(len, body)))))
-        status = response.status
-        # A fresh connection can always send a response, whatever state a bad request left.
-        start = h11.Connection(h11.SERVER).send(
-            h11.Response(status_code=status.value, reason=status.phrase, headers=headers)
-        )
-        return [start] if request and request.method == b"HEAD" else [start, *filter(None, body)]
+            too_large = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
+            return _encode(refusal(too_large, "The limit is 16 KiB."), request)
+        if not request:
+            return _encode(refusal(HTTPStatus.BAD_REQUEST, "That is not an HTTP request."), None)
+        try:
+            return _encode(await self._route(request), request)  # A body is made as it is read.
+        except Exception as error:
+            self._failed(error)
+            failure = refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "The daemon's log has the cause.")
+            return _encode(failure, request)
 
     async def _route(self, request: h11.Request) -> Response:
         path, _, query = request.target.decode("latin-1").partition("?")
@@ -180,13 +188,9 @@ class Server:
                 HTTPStatus.NOT_FOUND,
                 f"Try {', '.join(p for p in self._routes if p.count('/') == 1)}.",
             )
-        try:
-            answer = self._routes[path](
-                HttpRequest(path, query, (host and host.decode("latin-1")) or None)
-            )
-            if isinstance(answer, Future):  # Other clients may be waiting for it too.
-                answer = await asyncio.shield(asyncio.wrap_future(answer))
-            return answer._replace(body=list(answer.body))
-        except Exception as error:
-            self._failed(error)
-            return refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "The daemon's log has the cause.")
+        answer = self._routes[path](
+            HttpRequest(path, query, (host and host.decode("latin-1")) or None)
+        )
+        if isinstance(answer, Future):  # Other clients may be waiting for it too.
+            return await asyncio.shield(asyncio.wrap_future(answer))
+        return answer
