@@ -22,6 +22,8 @@ _MAX_WORKERS = 4
 """The process is stopped, so its processors are free for our threads."""
 _SAMPLED_CHUNKS = 64
 _WRITE_BYTES_PER_SECOND = GIB
+_REWRITE_OVER_READ = 1.5
+"""A changed page overwrites its copy in the file cache, by one thread at a time."""
 _MAX_WATCH_S = 0.2
 """The longest that an estimate waits to see how much of the memory changes."""
 _QUICK_SCAN_S = 0.05
@@ -59,7 +61,8 @@ def _mend_seconds(job: Job, runs: list[Range]) -> float:
     time.sleep(min(total(runs) / _WRITE_BYTES_PER_SECOND, _MAX_WATCH_S))
     changed = [one for one, old, new in zip(sample, before, digests(), strict=True) if old != new]
     speed_up = math.sqrt(_workers())  # Threads share the memory bus, and often the processors.
-    sample_s = read_s / speed_up + total(changed) / _WRITE_BYTES_PER_SECOND
+    changed_share = total(changed) / max(total(sample), 1)
+    sample_s = read_s * (1 / speed_up + changed_share * _REWRITE_OVER_READ)
     return sample_s * chunks / max(len(sample), 1)
 
 
