@@ -122,3 +122,14 @@ def test_a_kept_reading_lies_near_an_onset_found_later(count, share):
     assert len(readings) <= 16
     assert abs(nearest.time - onset) <= (count - onset) * 0.6 + 1
     assert b"".join(nearest.text()) == b"%d" % nearest.time
+
+
+def test_equal_readings_keep_one_copy_of_their_text():
+    texts = [zlib.compress(text) for text in (b"idle", b"busy", b"idle")]
+    readings = [baselines.SmapsReading(minute, text) for minute, text in enumerate(texts)]
+
+    shared = baselines.sharing_text(readings)
+
+    assert shared == readings
+    assert texts[0] is not texts[2]
+    assert shared[0].compressed is shared[2].compressed

@@ -1,7 +1,7 @@
 """Keeps a few past readings of smaps, so that one lies near any onset that is found later."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memwatchdog.analysis.accounting import Charges
@@ -41,6 +41,12 @@ def at_onset(readings: Sequence[SmapsReading], onset: float | None) -> SmapsRead
         return readings[0]
     earlier = readings[:-1] or readings
     return min(earlier, key=lambda r: r.time - onset if r.time >= onset else 4 * (onset - r.time))
+
+
+def sharing_text(readings: Iterable[SmapsReading]) -> list[SmapsReading]:
+    """Return them with one copy of each text. An idle process gives the same one every time."""
+    texts: dict[bytes, bytes] = {}
+    return [r._replace(compressed=texts.setdefault(r.compressed, r.compressed)) for r in readings]
 
 
 def thin(readings: list[SmapsReading], onset: float | None, max_bytes: int) -> list[SmapsReading]:

@@ -80,9 +80,9 @@ class Daemon(Listener):
         metrics.stalled.set_function(lambda: watcher.stalled)
         metrics.storage_up.set_function(lambda: self._history.healthy)
         self._apply(settings)
-        gc.freeze()  # What start-up made stays for good; the collector need not walk it.
         while not watcher.settled and not self._stopping:
             watcher.step()
+        gc.freeze()  # What start-up made stays for long; the collector need not walk it.
         page = PageRoutes(self._socket, self._inbox, self._page_sources)
         every_route = page.routes() | routes(watcher, metrics, self._status)
         Server(self._socket, every_route, logs.failed).start()

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from memwatchdog.analysis.baselines import SmapsReading
+from memwatchdog.analysis.baselines import SmapsReading, sharing_text
 from memwatchdog.analysis.monitor import Monitor
 from memwatchdog.model.rules import DetectRules
 from memwatchdog.store.history import HistoryReader, Life
@@ -32,4 +32,4 @@ def recover(
         if sample.time <= until:
             monitor.observe(sample)
     readings = [SmapsReading(*stored) for stored in reader.smaps(life.key) if stored[0] <= until]
-    return Recovered(life, monitor, [reading for reading in readings if reading.is_whole()])
+    return Recovered(life, monitor, sharing_text(one for one in readings if one.is_whole()))

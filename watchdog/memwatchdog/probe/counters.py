@@ -53,6 +53,8 @@ class CounterReader:
     files or of shared memory, and how much is swapped.
     """
 
+    __slots__ = ("_counters", "_descriptor", "_pages", "_pid", "_procfs", "_stat", "_statm")
+
     def __init__(self, procfs: ProcFS, pid: int, stat: Stat) -> None:
         self._procfs, self._pid, self._stat = procfs, pid, stat
         self._descriptor: int | None = None

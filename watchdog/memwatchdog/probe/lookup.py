@@ -3,8 +3,6 @@
 import os
 from contextlib import suppress
 
-import psutil
-
 from memwatchdog.model.errors import BadInput, CannotDo
 from memwatchdog.model.process import ProcessKey
 from memwatchdog.probe.procfs import ProcFS
@@ -50,7 +48,7 @@ def find_process(procfs: ProcFS, process: str) -> ProcessKey:
     if process.isascii() and process.isdigit() and len(process) < 20:
         return procfs.key(int(procfs.status(int(process)).get("Tgid", process)))
     found = []
-    for pid in psutil.pids():
+    for pid in sorted(procfs.pids()):
         try:
             if pid != os.getpid() and has_name(procfs, pid, procfs.stat(pid).comm, process):
                 found.append(procfs.key(pid))

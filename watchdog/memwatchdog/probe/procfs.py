@@ -164,7 +164,10 @@ class ProcFS:
 
     def exe(self, pid: int) -> str:
         with explained(pid, "executable"):
-            return os.readlink(self.path(self.live_thread(pid), "exe"))
+            try:
+                return os.readlink(self.path(pid, "exe"))
+            except FileNotFoundError:
+                return os.readlink(self.path(self.live_thread(pid), "exe"))
 
     def smaps(self, pid: int) -> Iterator[Mapping]:
         """Walks the page tables, so it costs the process some milliseconds."""

@@ -34,6 +34,12 @@ class WatchedProcess:
     Everyone else gets `status`, which is replaced and never changed.
     """
 
+    __slots__ = (
+        "_correction", "_counters", "_curve", "_ended", "_found", "_limits", "_monitor", "_plain",
+        "_poll", "_smaps", "_status", "_survived_oom_kills", "_target", "_unsampled",
+        "judged_bytes", "key", "reader",
+    )  # fmt: skip
+
     def __init__(
         self, procfs: ProcFS, target: Target, service: str, found: Candidate, rules: DetectRules
     ) -> None:
@@ -233,10 +239,11 @@ class WatchedProcess:
     def _correct(self) -> None:
         smaps = self._smaps
         if smaps.layout and smaps.segments:
-            self._correction = accounting.correction(
+            correction = accounting.correction(
                 smaps.layout, smaps.segments, self.unmapped, smaps.shmem_bytes
             )
-            self._plain = None
+            if correction != self._correction:
+                self._correction, self._plain = correction, None
 
     def _assessment(self) -> Assessment:
         assessment, poll = self._monitor.assessment, self._poll

@@ -61,7 +61,8 @@ def extended(
         baseline = _baseline(history, earlier, summarize)
         growth = attribute(baseline, layout if earlier.charges else plain)
     reading = SmapsReading(now, b"".join(compressed) + deflater.flush(), charges)
-    kept = baselines.thin([*history.readings, reading], known.onset, known.max_kept_bytes)
+    readings = baselines.sharing_text([*history.readings, reading])
+    kept = baselines.thin(readings, known.onset, known.max_kept_bytes)
     return SmapsHistory(tuple(kept), layout, baseline, growth, segments)
 
 
