@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from memwatchdog.analysis.policy import decide
+from memwatchdog.capture.incident import complete
 from memwatchdog.daemon.incident_store import IncidentStore
 from memwatchdog.daemon.state_dir import StateDir
 from memwatchdog.model.rules import CaptureMethod, CapturePolicy, Matcher, Target
@@ -113,3 +114,22 @@ def test_a_series_that_is_longer_when_its_incident_closes_makes_room_too(tmp_pat
 
     assert not old.exists()
     assert retention.evidence_bytes(state.incidents) <= 100 * KIB
+
+
+def test_a_report_that_is_written_later_makes_room_too(tmp_path):
+    stored = next((ROOT / "tests/unit/formats/2/incidents").iterdir())
+    record, series = incidents.load(stored), (stored / incidents.SERIES).read_bytes()
+    old, new = (
+        incidents.create(
+            tmp_path, replace(record, pid=pid, methods=()), {incidents.SERIES: [series]}
+        )
+        for pid in (1, 2)
+    )
+    (old / "core.1").write_bytes(b"x" * 100 * KIB)
+    policy = CapturePolicy(max_disk_bytes=retention.evidence_bytes(tmp_path) + KIB)
+    incidents.update(new, lambda now: replace(now, policy=policy))
+
+    complete(new)
+
+    assert (new / incidents.REPORT).exists()
+    assert not old.exists()

@@ -24,7 +24,7 @@ from memwatchdog.model.verdict import AlertKind
 from memwatchdog.probe.headroom import Footprint
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.probe.smaps import parse_smaps
-from memwatchdog.store import incidents
+from memwatchdog.store import incidents, retention
 from memwatchdog.store.files import writing
 
 _PAGE_FOOTPRINT = Footprint(own_bytes=8 * MIB)
@@ -39,10 +39,10 @@ def complete(folder: Path) -> None:
         _record(folder, _run(methods.pop(0), job))
     _attempt(job, lambda: _note_environment(job, incident))
     _attempt(job, lambda: _note_mappings(folder, incident))
-    _attempt(job, lambda: _write_report(folder))
+    _attempt(job, lambda: _write_report(folder, incident.policy.max_disk_bytes))
     for method in methods:
         _record(folder, _run(method, job))
-        _attempt(job, lambda: _write_report(folder))
+        _attempt(job, lambda: _write_report(folder, incident.policy.max_disk_bytes))
 
 
 def remaining_methods(incident: Incident) -> list[CaptureMethod]:
@@ -102,13 +102,14 @@ def _attempt(job: Job, step: Callable[[], object]) -> None:
         traceback.print_exc()
 
 
-def _write_report(folder: Path) -> None:
+def _write_report(folder: Path, quota_bytes: int) -> None:
     from memwatchdog.report.page import render_page
     from memwatchdog.report.sources import from_incident
 
     page = render_page([from_incident(folder)])
     with writing(folder / incidents.REPORT) as file:
         file.write(page)
+    retention.make_room(folder.parent, quota_bytes, keep=folder)
 
 
 def _note_environment(job: Job, incident: Incident) -> None:
