@@ -111,6 +111,7 @@ def share_of_core(pid, action):
 
 
 def grade(case, leak, found):
+    assert found["summary"], found
     if not leak:
         return "accused" if found["finding"] == "leak" else "clear"
     line, right = place(found["source"]), (case.file.name, case.answer.line)

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
+from memwatchdog.capture.blame import blame
+from memwatchdog.evidence.runtimes.python import runtime
 from memwatchdog.model.blame import Method
+from memwatchdog.probe.procfs import ProcFS
 from tests.support.blame import needs
 from tests.support.pythons import (
     APP,
@@ -99,6 +102,16 @@ def test_a_bounded_deque_and_garbage_that_waits_are_no_leak(app):
     assert found["finding"] != "leak"
     assert (found["objects"], found["culprits"], found["source"]) == ([], [], None)
     assert any("app.FILLING" in note and "at most 20,000" in note for note in found["notes"])
+
+
+def test_objects_that_will_stop_growing_are_no_answer_even_when_time_is_short(app, monkeypatch):
+    monkeypatch.setattr(runtime, "_AFTER_TRACING", 1.0)
+    monkeypatch.setattr(runtime, "_STEADY_FOR", 0.5)
+    procfs = ProcFS()
+
+    found = blame(procfs, procfs.key(app("filling").pid), 15, lambda *_: None)
+
+    assert found.summary
 
 
 def test_the_terminal_says_it_in_two_lines(app):

@@ -120,7 +120,8 @@ class _Plan:
         left_s = self._at(1 - _AFTER_TRACING) - time.monotonic()
         least_s = _LEAST_TRACING * self._duration_s
         is_last = self._has_ended or left_s < least_s
-        if not suspects or not (is_last or self._account_for_growth(suspects)):
+        has_answer = suspects and self._verdict(found, suspects).finding is Finding.LEAK
+        if not has_answer or not (is_last or self._account_for_growth(suspects)):
             with study.counting_meanwhile():
                 found = native.trace(max(left_s, least_s), study.frame_hook())
             self._deadline = max(self._deadline, time.monotonic() + _GRACE_S)
@@ -134,11 +135,12 @@ class _Plan:
                     suspect.frames, suspect.source = self._carried_on(suspect.frames)
         for suspect in suspects:
             suspect.source = suspect.source or study.own_line(suspect.frames)
-        suspects = verdict.without_echoes(
-            suspects, study.resident_bytes_per_second, study.census.seconds
-        )
-        found = verdict.conclude(found, suspects, study.resident_bytes_per_second)
+        found = self._verdict(found, suspects)
         return replace(found, notes=tuple(dict.fromkeys((*found.notes, *self._notes))))
+
+    def _verdict(self, traced: Blame, suspects: list[Suspect]) -> Blame:
+        rate, seconds = self._study.resident_bytes_per_second, self._study.census.seconds
+        return verdict.conclude(traced, verdict.without_echoes(suspects, rate, seconds), rate)
 
     def _count_until(self, end: float) -> None:
         study = self._study

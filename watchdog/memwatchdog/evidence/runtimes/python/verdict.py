@@ -29,11 +29,14 @@ def without_echoes(suspects: list[Suspect], resident_rate: float, seconds: float
     known = [one for one in suspects if one not in vague]
     if sum(one.bytes_per_second for one in known if not one.passing) > resident_rate / 2 > 0:
         return known
-    for one in suspects:
+
+    def weighed(one: Suspect) -> Suspect:
         is_doubtful = (one in vague or (one.examples and not one.frames)) and not one.passing
         if is_doubtful and one.bytes_per_second * seconds < THRESHOLDS.min_notable_bytes:
-            one.passing = "that is too little to tell from a cache that fills"
-    return suspects
+            return replace(one, passing="that is too little to tell from a cache that fills")
+        return one
+
+    return list(map(weighed, suspects))
 
 
 def conclude(traced: Blame, suspects: list[Suspect], resident_rate: float) -> Blame:
