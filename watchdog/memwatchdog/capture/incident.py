@@ -39,10 +39,10 @@ def complete(folder: Path) -> None:
         _record(folder, _run(methods.pop(0), job))
     _attempt(job, lambda: _note_environment(job, incident))
     _attempt(job, lambda: _note_mappings(folder, incident))
-    _attempt(job, lambda: _write_report(folder, incident.policy.max_disk_bytes))
+    _attempt(job, lambda: _write_report(folder, incident))
     for method in methods:
         _record(folder, _run(method, job))
-        _attempt(job, lambda: _write_report(folder, incident.policy.max_disk_bytes))
+        _attempt(job, lambda: _write_report(folder, incident))
 
 
 def remaining_methods(incident: Incident) -> list[CaptureMethod]:
@@ -102,14 +102,14 @@ def _attempt(job: Job, step: Callable[[], object]) -> None:
         traceback.print_exc()
 
 
-def _write_report(folder: Path, quota_bytes: int) -> None:
+def _write_report(folder: Path, incident: Incident) -> None:
     from memwatchdog.report.page import render_page
     from memwatchdog.report.sources import from_incident
 
     page = render_page([from_incident(folder)])
     with writing(folder / incidents.REPORT) as file:
         file.write(page)
-    retention.make_room(folder.parent, quota_bytes, keep=folder)
+    retention.make_room(folder.parent, incident.policy.max_disk_bytes, keep=folder)
 
 
 def _note_environment(job: Job, incident: Incident) -> None:

@@ -166,7 +166,7 @@ class ProcFS:
         with explained(pid, "executable"):
             try:
                 return os.readlink(self.path(pid, "exe"))
-            except FileNotFoundError:
+            except FileNotFoundError:  # Its main thread has exited, which costs a read to know.
                 return os.readlink(self.path(self.live_thread(pid), "exe"))
 
     def smaps(self, pid: int) -> Iterator[Mapping]:
