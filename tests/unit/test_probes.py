@@ -18,7 +18,7 @@ from memwatchdog.probe import denial
 from memwatchdog.probe.bss import parse_bss_bytes
 from memwatchdog.probe.budget import CpuBudget
 from memwatchdog.probe.cgroups import parse_membership, parse_mounts
-from memwatchdog.probe.counters import parse_status
+from memwatchdog.probe.counters import PAGE_BYTES, CounterReader, parse_status
 from memwatchdog.probe.gpu import GpuReader, parse_nvmap
 from memwatchdog.probe.inspection import Host, Inspection
 from memwatchdog.probe.kubernetes import ContainerNames
@@ -228,6 +228,34 @@ def test_a_sidecar_reads_the_apps_limit_through_the_apps_root(machine):
     )
 
     assert nearest_limit(procfs).capacity == 512 * MIB
+
+
+def test_a_privileged_container_has_its_limit_found_in_the_machines_hierarchy(machine):
+    whole, ending = "proc/42/root/sys/fs/cgroup", "pod[1].slice/cri-app.scope"
+    own = f"{whole}/kubepods.slice/burstable.slice/{ending}"
+    procfs = machine(
+        {
+            "proc/42/cgroup": f"0::/../../{ending}\n",
+            f"{whole}/cgroup.procs": "1\n",
+            f"{own}/memory.max": 256 * MIB,
+            f"{own}/memory.current": 100 * MIB,
+        }
+    )
+
+    assert nearest_limit(procfs).capacity == 256 * MIB
+
+
+def test_stat_is_not_read_again_for_a_denied_process_whose_memory_shrinks(machine):
+    procfs = machine({"proc/42/statm": "900 80 0 1 0 0 0\n"})
+    reader = CounterReader(procfs, 42, procfs.stat(42)._replace(image=(1, 1, 0)))
+    reader.hold_descriptor()
+    (procfs.root / "42/status").write_text("\nVmSize: 3600 kB\nVmRSS: 320 kB\nRssAnon: 320 kB\n")
+    (procfs.root / "42/stat").unlink()
+    reader.read(False)
+    (procfs.root / "42/statm").write_text("500 40 0 1 0 0 0\n")
+
+    assert reader.read(False).rss_bytes == 40 * PAGE_BYTES
+    reader.close()
 
 
 def test_kernel_memory_leaves_out_caches_and_page_tables(machine):

@@ -1,5 +1,6 @@
 """Memory limits and usage from cgroups v1 and v2."""
 
+import glob
 import os
 import re
 from functools import lru_cache
@@ -10,6 +11,8 @@ from memwatchdog.probe.machine import field, read_number, read_small
 
 _NO_LIMIT = 2**60  # v1 writes a number near 2**63 where v2 writes "max".
 _MAX_DEPTH = 32
+_MAX_HIDDEN_DEPTH = 4
+"""Ancestors that we share with a container, and whose names we are not shown. A pod has three."""
 
 
 class Cgroup(NamedTuple):
@@ -65,8 +68,21 @@ class Cgroups:
         if not mount or "/.." in name or not f"{name}/".startswith(f"{root}/"):
             # Another container's cgroup is outside our view, but is mounted in its own.
             inside = f"{self._proc_root}/{pid}/root/sys/fs/cgroup" + "/memory" * (version == 1)
-            return [Cgroup(name.replace("/..", "") or "/", inside, version)]
+            name = name.replace("/..", "") or "/"
+            if version == 2 and name != "/" and (whole := _within_machines(name, inside)):
+                return _ancestry(whole, "", inside, version)
+            return [Cgroup(name, inside, version)]
         return _ancestry(name, root, mount, version)
+
+
+def _within_machines(ending: str, mount: str) -> str | None:
+    """A privileged container has the machine's whole hierarchy mounted. Find its cgroup there."""
+    if not os.path.exists(f"{mount}/cgroup.procs") or os.path.exists(f"{mount}/cgroup.type"):
+        return None  # Only the machine's root has no type. AppArmor logs each denied try.
+    for depth in range(_MAX_HIDDEN_DEPTH + 1):
+        for found in glob.iglob("*/" * depth + glob.escape(ending[1:]), root_dir=mount):
+            return f"/{found}"
+    return None
 
 
 @lru_cache(maxsize=256)

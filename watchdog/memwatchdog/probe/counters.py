@@ -101,7 +101,8 @@ class CounterReader:
         (was_size, was_resident, was_shared, was_code), last = self._pages, self._counters
         self._pages = pages  # type: ignore[assignment]
         if size < was_size or resident * 8 < was_resident * 7 or code != was_code:
-            self._check_identity()  # An exec looks like this.
+            if self._stat.shows_image:  # Otherwise it tells nothing, and AppArmor logs the try.
+                self._check_identity()  # An exec looks like this.
             if last and code != was_code:  # Seen even where the addresses in stat are hidden.
                 raise ProcessGone(self._pid)
         if last and last.anon_bytes is not None and shared == was_shared and not swap_moved:
