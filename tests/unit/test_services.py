@@ -20,8 +20,11 @@ from memwatchdog.model.status import ProcessStatus
 from memwatchdog.model.units import GIB, MIB
 from memwatchdog.model.verdict import Assessment, Forecast, Limit, Trend, Verdict
 from memwatchdog.probe import descriptors, hsperfdata
+from memwatchdog.probe.matching import Candidate
+from memwatchdog.probe.procfs import Stat
 from memwatchdog.probe.programs import script_name, unit_or_container
 from memwatchdog.probe.signals.java_heap import OldGeneration
+from memwatchdog.watcher.grouping import Grouping
 
 RULES = DetectRules()
 
@@ -213,6 +216,24 @@ def test_an_interpreter_is_named_for_what_it_runs(command, name):
 )
 def test_a_unit_or_a_container_is_a_service_and_a_login_is_not(path, name):
     assert unit_or_container([path]) == name
+
+
+def test_a_sidecar_names_a_container_for_its_program_so_that_a_restart_keeps_the_name():
+    def running(pid, name, unit, pages=1):
+        stat = Stat(name, "S", 0, False, False, 1, pid, pages, 0, (1, 1, 0))
+        return Candidate(pid, stat, pid, name, frozenset(), unit=unit)
+
+    def names(*processes):
+        known = {one.pid: one for one in (running(1, "pause", "container 0"), *processes)}
+        return list(grouping.names([one.pid for one in processes], known).values())
+
+    grouping, proxy = Grouping(None), running(5, "envoy", "container a")
+
+    first = names(proxy, running(7, "sh", "container b"), running(8, "trtserver", "container b", 9))
+    names(proxy, running(20, "runc:[2:INIT]", "container c"))
+
+    assert first == ["envoy", "trtserver", "trtserver"]
+    assert names(proxy, running(20, "trtserver", "container c")) == ["envoy", "trtserver"]
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,14 @@ class Grouping:
         self._names = {key: name for key, name in self._names.items() if key in running}
         taken = set(self._names.values())
         names = {}
+        in_pod = 1 in known and known[1].is_pod_sandbox
         for found in sorted((known[pid] for pid in pids), key=lambda one: one.stat.start_ticks):
             family = _family(found, known)
             inherited = (self._names[key] for key in map(_identity, family) if key in self._names)
-            name = next(inherited, None) or self._new_name(family[-1], taken)
+            name = next(inherited, None) or (
+                self._name_in_pod(found, known, taken) if in_pod else None
+            )
+            name = name or self._new_name(family[-1], taken)
             taken.add(name)
             self._names |= dict.fromkeys(map(_identity, family), name)
             names[found.pid] = name
@@ -39,13 +43,32 @@ class Grouping:
             return "/".join(labels[key] for key in ("namespace", "pod", "container"))
         if root.unit and root.unit != self._own_unit:
             return root.unit
-        name = root.script or root.name
-        return f"{name} ({root.pid})" if name in taken else name
+        return _program_name(root, taken)
+
+    def _name_in_pod(
+        self, found: Candidate, known: Mapping[int, Candidate], taken: set[str]
+    ) -> str | None:
+        """A sidecar sees only containers' ids, and those change at each restart.
+
+        So a container is named for its largest program, which is not the shell that started it.
+        """
+        if not found.unit or found.unit == self._own_unit:
+            return None
+        beside = [one for one in known.values() if one.unit == found.unit]
+        named = (self._names[key] for key in map(_identity, beside) if key in self._names)
+        largest = max(beside, key=lambda one: one.stat.rss_pages)
+        return next(named, None) or _program_name(_family(largest, known)[-1], taken)
+
+
+def _program_name(root: Candidate, taken: set[str]) -> str:
+    name = root.script or root.name
+    return f"{name} ({root.pid})" if name in taken else name
 
 
 def _identity(found: Candidate) -> tuple[int, int]:
-    """It changes when the process runs another program."""
-    return found.pid, hash((found.stat.start_ticks, found.stat.image))
+    """It changes when the process runs another program. Where that is hidden, its name tells."""
+    stat = found.stat
+    return found.pid, hash((stat.start_ticks, stat.image if stat.shows_image else found.name))
 
 
 def _family(found: Candidate, known: Mapping[int, Candidate]) -> list[Candidate]:
