@@ -2,6 +2,7 @@
 #   kubectl patch deployment NAME --patch-file deploy/kubernetes/sidecar-patch.yaml
 # Set `image` first. The sidecar must run as the app's user and group: it takes them from the pod's
 # securityContext, so add runAsUser and runAsGroup below if the app gets them elsewhere.
+# If the pod's runAsUser is 0, add runAsUser: 65532 below, or the kubelet will not start the pod.
 # On an older cluster, rename initContainers to containers and drop restartPolicy.
 spec:
   template:

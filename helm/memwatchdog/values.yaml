@@ -55,12 +55,13 @@ evidence:
   # A PersistentVolumeClaim on which incidents outlive the pod, each pod's in a folder of its name.
   existingClaim: ""
 
-# By default a request of 10m and 64Mi, and a limit of 192Mi, or 768Mi to capture.
+# By default a request of 10m and 64Mi, and a limit of 192Mi. To capture, 100m and 768Mi.
 resources: {}
 
 sidecar:
   native: auto # An init container with restartPolicy Always; auto means from Kubernetes 1.29.
   # The watch profile must have the app's user and group. null takes them from the pod.
+  # If the pod's runAsUser is 0, set 0 or 65532 here, or the kubelet will not start the pod.
   runAsUser: null
   runAsGroup: null
   # The container whose memory limit is passed in, for when its cgroup may not be read.

@@ -1,4 +1,7 @@
-{{/* What the daemon's container is given, in either mode. */}}
+{{/* What the daemon's container is given, in either mode.
+
+`helm upgrade --reuse-values` leaves out every value that is new, so each of those may be nil.
+*/}}
 
 {{- define "memwatchdog.sizeLimit" -}}
 {{- .Values.state.sizeLimit | default (eq .Values.profile "capture" | ternary "4Gi" "512Mi") -}}
@@ -12,6 +15,9 @@
 {{- if lt $mib 64 }}{{ fail "state.sizeLimit is too small: give at least 64Mi" }}{{ end -}}
 {{- if and $captures (not .Values.targets) -}}
   {{- fail "The capture profile attaches only to named processes: add `targets`" -}}
+{{- end -}}
+{{- if and .Values.sidecar.appContainer (eq .Values.mode "daemonset") -}}
+  {{- fail "sidecar.appContainer does nothing for a DaemonSet: remove it. To read limits that AppArmor hides, set appArmorProfile" -}}
 {{- end -}}
 
 {{- $targets := list -}}
@@ -37,13 +43,13 @@
 {{- end -}}
 
 env:
-  {{- if .Values.evidence.existingClaim }}
+  {{- if (.Values.evidence).existingClaim }}
   - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
   {{- end }}
   {{- if and (eq .Values.mode "daemonset") (not .Values.settings.host_name) }}
   - {name: MEMWATCHDOG_HOST_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
   {{- end }}
-  {{- if and (eq .Values.mode "sidecar") .Values.sidecar.appContainer (not .Values.settings.fallback_limit) }}
+  {{- if and .Values.sidecar.appContainer (not .Values.settings.fallback_limit) }}
   - name: APP_LIMIT_BYTES
     valueFrom:
       resourceFieldRef: {containerName: {{ quote .Values.sidecar.appContainer }}, resource: limits.memory}
@@ -75,7 +81,7 @@ container.apparmor.security.beta.kubernetes.io/memwatchdog: {{ get $names $profi
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  seccompProfile: {{ toJson .Values.seccompProfile }}
+  seccompProfile: {{ .Values.seccompProfile | default (dict "type" "RuntimeDefault") | toJson }}
   {{- if and .Values.appArmorProfile (not (include "memwatchdog.annotations" .)) }}
   appArmorProfile: {{ toJson .Values.appArmorProfile }}
   {{- end }}
@@ -103,7 +109,9 @@ securityContext:
 {{/* The container, but for its command and its mounts. */}}
 {{- define "memwatchdog.daemon" -}}
 {{- $memory := eq .Values.profile "capture" | ternary "768Mi" "192Mi" -}}
-{{- $resources := dict "requests" (dict "cpu" "10m" "memory" "64Mi") "limits" (dict "memory" $memory) -}}
+{{- /* On a busy node, a capture that is starved of CPU keeps the app paused for longer. */ -}}
+{{- $cpu := eq .Values.profile "capture" | ternary "100m" "10m" -}}
+{{- $resources := dict "requests" (dict "cpu" $cpu "memory" "64Mi") "limits" (dict "memory" $memory) -}}
 name: memwatchdog
 {{ include "memwatchdog.image" . }}
 {{ include "memwatchdog.env" . }}
@@ -116,7 +124,7 @@ resources: {{- toYaml (.Values.resources | default $resources) | nindent 2 }}
 {{- define "memwatchdog.mounts" -}}
 - {name: memwatchdog-state, mountPath: /var/lib/memwatchdog}
 - {name: memwatchdog-tmp, mountPath: /tmp}
-{{- if .Values.evidence.existingClaim }}
+{{- if (.Values.evidence).existingClaim }}
 {{- /* History stays on the node: SQLite is not safe on a network file system. */}}
 - {name: memwatchdog-evidence, mountPath: /var/lib/memwatchdog/incidents, subPathExpr: $(POD_NAME)}
 {{- end }}
@@ -134,7 +142,7 @@ resources: {{- toYaml (.Values.resources | default $resources) | nindent 2 }}
   {{- end }}
 - name: memwatchdog-tmp
   emptyDir: {}
-{{- with .Values.evidence.existingClaim }}
+{{- with (.Values.evidence).existingClaim }}
 - name: memwatchdog-evidence
   persistentVolumeClaim: {claimName: {{ quote . }}}
 {{- end }}

@@ -18,6 +18,7 @@ spec:
         runAsNonRoot: true
         runAsUser: {{ .Values.sidecar.runAsUser | default 1000 | int64 }}
         runAsGroup: {{ .Values.sidecar.runAsGroup | default 1000 | int64 }}
+        fsGroup: {{ .Values.sidecar.runAsGroup | default 1000 | int64 }} # For a claim for evidence.
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         {{- include "memwatchdog.initContainers" . | nindent 8 }}
