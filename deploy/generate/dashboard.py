@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from deploy.generate.rules import TARGET_MISSING
+
 Json = dict[str, Any]
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
@@ -166,7 +168,7 @@ def dashboard() -> Json:
             "count(memwatchdog_service_time_to_limit_seconds < 86400)",
             "red",
         ),
-        count("Targets missing", 8, "count(memwatchdog_target_processes == 0)", "orange"),
+        count("Targets missing", 8, f"count({TARGET_MISSING})", "orange"),
         count("Regions denied", 12, "sum(memwatchdog_target_unreadable_processes)", "orange"),
         count("Limits denied", 16, "sum(memwatchdog_target_hidden_limits)", "orange"),
         count("Processes watched", 20, "sum(memwatchdog_target_processes)", "green"),

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
 
 
 CAUSE = "memwatchdog_service_rise_per_second"
-CAUSE_LABELS = ("signal", "unit", "region", "library", "source")
+CAUSE_LABELS = ("signal", "unit", "region", "library", "source", "witness_pod")
 
 SERVICE = "{{ $labels.service }} on {{ $labels.instance }}"
 TARGET = "{{ $labels.target }} on {{ $labels.instance }}"
@@ -32,7 +32,14 @@ LEAK = (
     "{{ with $region }}, in the {{ . }} region{{ end }}"
     "{{ with $library }}, kept by {{ . }}{{ end }}"
     "{{ with $source }}, at {{ . }}{{ end }}"
+    "{{ with $witness_pod }}, in pod {{ . }}{{ end }}"
 )
+_ON_NODES = "on(job, instance) memwatchdog_watches_node == 1"
+TARGET_MISSING = (
+    f"(memwatchdog_target_processes == 0 unless {_ON_NODES})"
+    f" or sum by(job, target) (memwatchdog_target_processes and {_ON_NODES}) == 0"
+)
+"""Most nodes of a cluster run no replica of a target, so there it must be missing from all."""
 
 RULES = (
     Rule(
@@ -67,8 +74,8 @@ RULES = (
     Rule(
         "MemwatchdogTargetMissing",
         "warning",
-        "memwatchdog_target_processes == 0",
-        "No process matches " + TARGET,
+        TARGET_MISSING,
+        'No process matches {{ $labels.target }} on {{ or $labels.instance "any node" }}',
         pending="10m",
     ),
     Rule(
@@ -81,7 +88,7 @@ RULES = (
         "MemwatchdogStorageDown",
         "warning",
         "memwatchdog_storage_up == 0",
-        "memwatchdog on {{ $labels.instance }} cannot write its history",
+        "memwatchdog on {{ $labels.instance }} cannot write its history or its incidents",
         pending="10m",
     ),
     Rule(

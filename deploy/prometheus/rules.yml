@@ -9,15 +9,16 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ $witness_pod := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
-        }}{{ $labels.service }} on {{ $labels.instance }} is confirmed to be leaking{{ if eq $unit
-        "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{
-        else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in
-        the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source }},
-        at {{ . }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ $witness_pod
+        = first . | label "witness_pod" }}{{ end }}{{ $labels.service }} on {{ $labels.instance }}
+        is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal
+        "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal
+        }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by
+        {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ with $witness_pod }}, in pod {{
+        . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleakconfirmed
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleakconfirmed
   - alert: MemwatchdogLeaking
@@ -27,14 +28,16 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ $witness_pod := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
-        }}{{ $labels.service }} on {{ $labels.instance }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024
-        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
-        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
-        with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ $witness_pod
+        = first . | label "witness_pod" }}{{ end }}{{ $labels.service }} on {{ $labels.instance }}
+        is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }}
+        ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{
+        end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ .
+        }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ with $witness_pod }}, in pod {{ . }}{{
+        end }}'
       runbook: docs/alerts.md#memwatchdogleaking
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
   - alert: MemwatchdogLimitNear
@@ -45,15 +48,16 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $rate := 0.0 }}{{ $signal := "" }}{{ $unit := "" }}{{ $region := "" }}{{ $library
-        := "" }}{{ $source := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
+        := "" }}{{ $source := "" }}{{ $witness_pod := "" }}{{ with printf "3600 * memwatchdog_service_rise_per_second{instance=%q,service=%q}"
         $labels.instance $labels.service | query }}{{ $rate = first . | value }}{{ $signal = first
         . | label "signal" }}{{ $unit = first . | label "unit" }}{{ $region = first . | label "region"
-        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ end
-        }}{{ $labels.service }} on {{ $labels.instance }} runs out of room in {{ humanizeDuration
-        $value }}{{ if $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{
-        if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate
-        }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
-        }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ end }}'
+        }}{{ $library = first . | label "library" }}{{ $source = first . | label "source" }}{{ $witness_pod
+        = first . | label "witness_pod" }}{{ end }}{{ $labels.service }} on {{ $labels.instance }}
+        runs out of room in {{ humanizeDuration $value }}{{ if $signal }}: it grows{{ if eq $unit
+        "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{
+        else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in
+        the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source }},
+        at {{ . }}{{ end }}{{ with $witness_pod }}, in pod {{ . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
   - alert: MemwatchdogOomKill
@@ -66,12 +70,14 @@ groups:
       runbook: docs/alerts.md#memwatchdogoomkill
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogoomkill
   - alert: MemwatchdogTargetMissing
-    expr: memwatchdog_target_processes == 0
+    expr: (memwatchdog_target_processes == 0 unless on(job, instance) memwatchdog_watches_node ==
+      1) or sum by(job, target) (memwatchdog_target_processes and on(job, instance) memwatchdog_watches_node
+      == 1) == 0
     for: 10m
     labels:
       severity: warning
     annotations:
-      summary: No process matches {{ $labels.target }} on {{ $labels.instance }}
+      summary: No process matches {{ $labels.target }} on {{ or $labels.instance "any node" }}
       runbook: docs/alerts.md#memwatchdogtargetmissing
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
   - alert: MemwatchdogCaptureFailed
@@ -90,7 +96,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: memwatchdog on {{ $labels.instance }} cannot write its history
+      summary: memwatchdog on {{ $labels.instance }} cannot write its history or its incidents
       runbook: docs/alerts.md#memwatchdogstoragedown
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
   - alert: MemwatchdogStalled

@@ -152,6 +152,46 @@ tests:
               runbook: docs/alerts.md#memwatchdogtargetmissing
               runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
 
+  - name: in a cluster, a target is missing only if no node has it
+    interval: 1m
+    input_series:
+      - series: 'memwatchdog_watches_node{job="nodes",instance="one"}'
+        values: 1x40
+      - series: 'memwatchdog_watches_node{job="nodes",instance="two"}'
+        values: 1x40
+      - series: 'memwatchdog_target_processes{job="nodes",instance="one",target="web"}'
+        values: 0x40
+      - series: 'memwatchdog_target_processes{job="nodes",instance="two",target="web"}'
+        values: 3x20 0x19
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: MemwatchdogTargetMissing
+      - eval_time: 35m
+        alertname: MemwatchdogTargetMissing
+        exp_alerts:
+          - exp_labels: {job: nodes, target: web, severity: warning}
+            exp_annotations:
+              summary: No process matches web on any node
+              runbook: docs/alerts.md#memwatchdogtargetmissing
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
+
+  - name: a leak in one of several pods keeps its namespace, and names that pod
+    interval: 1m
+    input_series:
+      - series: 'memwatchdog_service_leaking{instance="one",service="web",namespace="shop"}'
+        values: 1
+      - series: 'memwatchdog_service_rise_per_second{instance="one",service="web",namespace="shop",signal="memory",unit="bytes",witness_pod="web-5d9c"}'
+        values: 11942.1156
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: MemwatchdogLeaking
+        exp_alerts:
+          - exp_labels: {instance: one, service: web, namespace: shop, severity: warning}
+            exp_annotations:
+              summary: web on one is leaking 41MiB/h, in pod web-5d9c
+              runbook: docs/alerts.md#memwatchdogleaking
+              runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
+
   - name: a capture fails; one refused in its cooldown is no news
     interval: 1m
     input_series:
@@ -184,7 +224,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: edge, job: m, severity: warning}
             exp_annotations:
-              summary: memwatchdog on edge cannot write its history
+              summary: memwatchdog on edge cannot write its history or its incidents
               runbook: docs/alerts.md#memwatchdogstoragedown
               runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
 

@@ -98,7 +98,7 @@ def test_the_default_sidecar_alerts_on_the_app_with_the_apps_limit(watched):
     app = app_in(watched)
     assert (app["pid"], app["verdict"]) == (alert["pid"], "leaking")
     assert app["limit_bytes"] == app["forecast"]["capacity"] == APP_LIMIT
-    assert app["growing_region"] == "heap"
+    assert (app["service"], app["growing_region"]) == ("service.py", "heap")
     where = "--namespace watched deployment/watched-memwatchdog-example"
     assert "leaking" in watched.guest.run(f"kubectl exec {where} -- memwatchdog status").lower()
 
@@ -129,6 +129,8 @@ def test_the_daemonset_names_the_container_and_reads_its_limit(watched, node):
     assert labels.items() <= of_app("limit_bytes").labels.items()
     assert of_app("limit_bytes").value == APP_LIMIT
     assert of_app("descriptors").value >= 3
+    leaking = [one.labels for one in node.series("service_leaking") if one.value]
+    assert labels | {"service": f"watched/{watched.name}/app"} in leaking
     assert not {"kubelet", "containerd", "pause"} & {one["name"] for one in node.processes()}
 
 

@@ -14,6 +14,7 @@ import pytest
 from tests.support.daemon import QUICK, fetch, leaker, target
 from tests.support.receiver import Receiver
 from tests.support.tools import (
+    MEMWATCHDOG,
     memwatchdog,
     memwatchdog_json,
     need,
@@ -53,6 +54,21 @@ def test_a_corrupt_database_is_set_aside_and_watching_goes_on(leak, daemon, dama
     second.ticks(app.pid, 5)
     second.stop()
     assert stored_samples(second.state) >= 5
+
+
+def test_a_volume_for_incidents_that_cannot_be_written_is_told_of(leak, daemon, tmp_path):
+    (incidents := tmp_path / "claimed/incidents").mkdir(parents=True)
+    prefix = with_mounts(f"mount -t tmpfs -o ro none {incidents}")
+    watchdog = daemon(OFTEN + target(pid=leak().pid), prefix=prefix, state=incidents.parent)
+
+    assert "fsGroup" in watchdog.expect("incidents cannot be written")["remedy"]
+    watchdog.expect("incident not saved")
+    wait_for(lambda: watchdog.metric("storage_up") == 0)
+    assert stored_samples(incidents.parent)
+    doctor = [*prefix, MEMWATCHDOG, "doctor", "--config", watchdog.config]
+    variables = os.environ | {"MEMWATCHDOG_STATE_DIR": str(incidents.parent), "COLUMNS": "300"}
+    done = subprocess.run(doctor, env=variables, capture_output=True, text=True)
+    assert f"{incidents} cannot be written" in done.stdout
 
 
 @pytest.mark.parametrize(

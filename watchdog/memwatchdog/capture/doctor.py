@@ -23,6 +23,7 @@ from memwatchdog.probe import denial
 from memwatchdog.probe.cgroups import Cgroups, is_denied, read_limit, read_oom_kills
 from memwatchdog.probe.gpu import GpuReader
 from memwatchdog.probe.kubernetes import ContainerNames
+from memwatchdog.probe.machine import read_paging
 from memwatchdog.probe.matching import examine, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.store.retention import free_bytes
@@ -81,7 +82,11 @@ def _cgroups(procfs: ProcFS) -> TrialResult:
             "Mount /sys/fs/cgroup, or give each target a limit",
         )
     counts = any(read_oom_kills(cgroup) is not None for cgroup in lineage)
-    return TrialResult(True, f"Version {lineage[0].version}" + ", with OOM kills counted" * counts)
+    _, on_the_machine = read_paging(procfs.root)
+    kills = ", with OOM kills counted" * counts
+    if on_the_machine is None:
+        kills = "; this kernel does not count OOM kills, so none is ever reported"
+    return TrialResult(True, f"Version {lineage[0].version}{kills}")
 
 
 def _gpu(procfs: ProcFS, settings: Settings) -> TrialResult:
@@ -92,12 +97,16 @@ def _gpu(procfs: ProcFS, settings: Settings) -> TrialResult:
 
 
 def _state_dir(settings: Settings) -> TrialResult:
-    path = settings.state_dir
-    nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
-        remedy = "Set state_dir to a folder that this user may write to"
-        return TrialResult(False, f"{path} cannot be written", remedy)
-    return TrialResult(True, f"{path} has {format_size(free_bytes(nearest))} to spare")
+    """The incidents may be on a volume of their own."""
+    state, incidents = settings.state_dir, settings.state_dir / "incidents"
+    for path, remedy in (
+        (state, "Set state_dir to a folder that this user may write to"),
+        (incidents, "Let this user write there. In a pod, set fsGroup"),
+    ):
+        nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
+            return TrialResult(False, f"{path} cannot be written", remedy)
+    return TrialResult(True, f"{state} has {format_size(free_bytes(incidents))} to spare")
 
 
 def _trials(

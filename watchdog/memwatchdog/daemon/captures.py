@@ -87,7 +87,7 @@ class CaptureQueue:
             )
         for one in done.blamed if done else ():
             rate = format_rate(one.bytes_per_second)
-            per_call = one.bytes_per_call and round(one.bytes_per_call)
+            per_call = one.bytes_per_call and round(one.bytes_per_call, 3)
             where = {"library": one.library, "via": one.function, "bytes_per_call": per_call}
             log.warning("library blamed", **about, **where, rate=rate)
         if done and (done.objects or done.source):

@@ -38,6 +38,7 @@ def draft(service: WatchedService, trigger: AlertKind, settings: Settings) -> In
         host=settings.host_name,
         service=service.name,
         pids=status.pids,
+        labels=witness.status.labels,
         trigger=trigger,
         at=at,
         confirmed_at=at if status.confirmed else None,

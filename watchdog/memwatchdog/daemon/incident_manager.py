@@ -172,6 +172,11 @@ class IncidentManager:
             ):
                 self._close(incident, "no longer growing", cleared_at=time.time())
 
+    @property
+    def are_saved(self) -> bool:
+        """False while an open incident could not be written. Any thread may ask."""
+        return all(one.state is not IncidentState.UNSAVED for one in list(self._open.values()))
+
     def save_again(self) -> None:
         """Save what the disk refused before."""
         for incident in self._open.values():

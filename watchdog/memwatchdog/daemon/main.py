@@ -31,7 +31,7 @@ from memwatchdog.model.process import Fate
 from memwatchdog.model.status import DaemonStatus
 from memwatchdog.model.units import format_size
 from memwatchdog.model.verdict import Alert, AlertKind, Verdict
-from memwatchdog.probe.machine import clock_offset
+from memwatchdog.probe.machine import clock_offset, read_paging
 from memwatchdog.probe.procfs import ProcFS
 from memwatchdog.watcher.listener import Listener
 from memwatchdog.watcher.loop import Watcher
@@ -54,7 +54,8 @@ class Daemon(Listener):
         self._socket = listen(*settings.listen)
         state_dir, procfs = StateDir(settings.state_dir), ProcFS()
         self._notifier = Notifier()
-        self._metrics = Metrics(__version__, self._status)
+        _, oom_kills = read_paging(procfs.root)
+        self._metrics = Metrics(__version__, self._status, counts_oom_kills=oom_kills is not None)
         self._storage = Workers("storage", inbox, logs.failed, max_waiting=10_000)
         self._history = history = HistoryStore(state_dir)
         self._recorder = recorder = Recorder(history, self._storage, procfs)
@@ -78,7 +79,7 @@ class Daemon(Listener):
         metrics.last_pass.set_function(lambda: watcher.last_pass_at + clock_offset())
         metrics.pass_duration.set_function(lambda: watcher.pass_duration_s)
         metrics.stalled.set_function(lambda: watcher.stalled)
-        metrics.storage_up.set_function(lambda: self._history.healthy)
+        metrics.storage_up.set_function(lambda: self._history.healthy and self._incidents.are_saved)
         self._apply(settings)
         while not watcher.settled and not self._stopping:
             watcher.step()
@@ -136,7 +137,7 @@ class Daemon(Listener):
             rss=None if rss is None else format_size(rss),
         )
         if killed:
-            self._metrics.oom_kills.labels(status.target).inc()
+            self._metrics.oom_kills.add(status.target)
         if (lives := self._recorder.end(process, service, fate)) > 1:
             log.warning(
                 "leaks in every life", target=status.target, lives=lives, see="memwatchdog history"
@@ -173,6 +174,7 @@ class Daemon(Listener):
 
     def _apply(self, settings: Settings) -> None:
         self._settings = self._notifications.settings = settings
+        self._metrics.watches_node.set(settings.watch_rules.container_logs_dir is not None)
         for target in settings.watched_targets:
             self._metrics.expect(target)
         period_s = settings.flush_interval_s

@@ -25,6 +25,13 @@ class StateDir:
                     "Give --state-dir a folder that this user may write to",
                 ) from None
             log.warning("state folder unavailable", path=str(path), error=error.strerror)
+        if os.path.isdir(self.incidents) and not _is_writable(self.incidents):
+            log.error(
+                "incidents cannot be written",
+                path=str(self.incidents),
+                effect="alerts go out, but no evidence is taken",
+                remedy="let this user write there; in a pod, set fsGroup",
+            )
 
     def claim(self) -> None:
         """Raise OSError while the disk does not allow it; call again to try again."""
@@ -35,7 +42,7 @@ class StateDir:
             self._lock = None
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         read_only = os.statvfs(self.path).f_flag & os.ST_RDONLY
-        if not read_only and not os.access(self.path, os.W_OK | os.X_OK, effective_ids=True):
+        if not read_only and not _is_writable(self.path):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -47,3 +54,7 @@ class StateDir:
                 "Stop that one, or choose another folder with --state-dir",
             ) from None
         self._lock = descriptor
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK | os.X_OK, effective_ids=True)

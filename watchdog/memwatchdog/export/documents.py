@@ -102,6 +102,7 @@ def incident_document(event: str, incident: Incident, folder: str | None) -> Doc
         "target": incident.target,
         "pid": incident.pid,
         "name": incident.name,
+        **dict(incident.labels),
         "at": incident.at,
         "cleared_at": incident.cleared_at,
         "ending": asdict(incident.ending) if incident.ending else None,
@@ -136,6 +137,7 @@ def oom_document(victim: ProcessStatus, host: str, at: float, incident: Document
         "target": victim.target,
         "pid": victim.pid,
         "name": victim.name,
+        **dict(victim.labels),
         "ending": {"at": at, "oom_killed": True},
     }
 
@@ -144,7 +146,9 @@ def _who(incident: Incident) -> str:
     count = len(incident.pids)
     which = f"{count} processes; evidence from pid" if count > 1 else "pid"
     where = f" on {incident.host}" if incident.host else ""
-    return f"{incident.service_name} ({which} {incident.pid}){where}"
+    pod = dict(incident.labels).get("pod", "")
+    in_pod = f" in pod {pod}" * (pod not in incident.service_name)
+    return f"{incident.service_name} ({which} {incident.pid}{in_pod}){where}"
 
 
 def _news(event: str, incident: Incident) -> str:

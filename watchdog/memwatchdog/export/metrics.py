@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from prometheus_client.metrics import disable_created_metrics
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from memwatchdog.export import service_families
@@ -22,7 +22,9 @@ _PROCESSES_A_PIECE = 100
 class Metrics:
     """The daemon's own instruments, and the page that shows them beside every process."""
 
-    def __init__(self, version: str, status: Callable[[], DaemonStatus]) -> None:
+    def __init__(
+        self, version: str, status: Callable[[], DaemonStatus], *, counts_oom_kills: bool = True
+    ) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._status = status
         self._registry = registry = CollectorRegistry()
@@ -43,14 +45,13 @@ class Metrics:
         self.read_errors = counter("read_errors", "Readings that failed unexpectedly.")
         self.captures = counter("captures", "Captures on alert.", "target", "method", "result")
         self.notifications = counter("notifications", "Webhooks and commands.", "action", "result")
-        self.oom_kills = counter(
-            "oom_kills", "Watched processes that the OOM killer took.", "target"
-        )
+        self.watches_node = gauge("watches_node", "1 where it watches a Kubernetes node's pods.")
+        self.oom_kills = OomKillCollector(status, are_counted=counts_oom_kills)
+        registry.register(self.oom_kills)
         ProcessCollector(namespace=PREFIX, registry=registry)
 
     def expect(self, target: Target) -> None:
         """Start its counters at zero: `increase` cannot see a series that is born at one."""
-        self.oom_kills.labels(target.name)
         for method in target.capture:
             for result in ("ok", "refused", "failed"):
                 self.captures.labels(target.name, method.value, result)
@@ -61,6 +62,26 @@ class Metrics:
         yield generate_latest(TargetCollector(status))
         yield generate_latest(ServiceCollector(status.watched.services))
         yield from self._processes.render(status.watched.processes)
+
+
+class OomKillCollector(Collector):
+    """Every target has a series from the start, also one that is only the name of a process."""
+
+    def __init__(self, status: Callable[[], DaemonStatus], *, are_counted: bool) -> None:
+        """A kernel before 4.13 does not count OOM kills, so there zero would not be true."""
+        self._status, self._are_counted = status, are_counted
+        self._kills: dict[str, int] = {}
+
+    def add(self, target: str) -> None:
+        self._kills = self._kills | {target: self._kills.get(target, 0) + 1}  # Scrapes read it.
+
+    def collect(self) -> Iterator[Metric]:
+        text = "Watched processes that the OOM killer took."
+        family = CounterMetricFamily(f"{PREFIX}_oom_kills", text, labels=["target"])
+        targets = self._status().watched.targets if self._are_counted else ()
+        for target, kills in ({one.target: 0 for one in targets} | self._kills).items():
+            family.add_metric([target], kills)
+        yield family
 
 
 class TargetCollector(Collector):
@@ -90,8 +111,9 @@ class ServiceCollector(Collector):
         for name, text, read in service_families.FAMILIES:
             family = GaugeMetricFamily(f"{PREFIX}_service_{name}", text)
             for service in self._services:
+                own = dict(service.labels, service=service.name)
                 for labels, value in read(service):
-                    family.add_sample(family.name, {"service": service.name, **labels}, value)
+                    family.add_sample(family.name, own | labels, value)
             if family.samples:
                 yield family
 

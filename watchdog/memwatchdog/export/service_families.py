@@ -23,6 +23,8 @@ def _rise(status: ServiceStatus) -> Series:
         "unit": "bytes" if trend.signal.in_bytes else "count",
         "region": region.value if region else "",
     }
+    if pod := witness and dict(witness.labels).get("pod"):
+        labels["witness_pod"] = "" if pod in status.name else pod
     return [(labels | _culprit(status), trend.slope or 0.0)]
 
 

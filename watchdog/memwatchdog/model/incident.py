@@ -47,6 +47,8 @@ class Incident:
     service: str | None = None
     pids: tuple[int, ...] = ()
     """All of the service's. The one above shows the leak best, and gave the evidence."""
+    labels: tuple[tuple[str, str], ...] = ()
+    """That process's namespace, pod and container, where the daemon watches a node."""
     trigger: AlertKind
     at: float
     confirmed_at: float | None = None

@@ -9,7 +9,8 @@ from memwatchdog.model.verdict import MACHINE_MEMORY, Forecast, Limit, RuleResul
 
 HIDDEN_LIMIT_EFFECT = "forecasts use the machine's memory, and may be far too late"
 HIDDEN_LIMIT_REMEDY = (
-    "set fallback_limit to the container's limit (the chart's sidecar.appContainer)"
+    "let the daemon read the process, as for its regions; or, in a sidecar, set fallback_limit to "
+    "the container's limit (the chart's sidecar.appContainer)"
 )
 
 

@@ -85,6 +85,8 @@ class ServiceStatus:
     """While it rises, the process that shows that best. Evidence is taken from it."""
     explanation: Explanation = UNEXPLAINED
     incident: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    """Its processes' namespace, pod and container. A value in which they differ is empty."""
 
     @property
     def verdict(self) -> Verdict:

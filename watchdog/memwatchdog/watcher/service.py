@@ -136,9 +136,21 @@ class WatchedService:
             self._monitor.assessment,
             self.lives.leak(now, self._rules),
         )
+        if labels := self._shared_labels():
+            status = replace(status, labels=labels)
         self._status = (
             replace(status, incident=folder, explanation=explanation) if folder else status
         )
+
+    def _shared_labels(self) -> tuple[tuple[str, str], ...]:
+        """They stay while it has no process, or its alert would fire anew at each restart."""
+        if not self._members:
+            return self._status.labels
+        shared: dict[str, str] = {}
+        for member in self._members.values():
+            for name, value in member.status.labels:
+                shared[name] = value if shared.get(name, value) == value else ""
+        return tuple(shared.items())
 
     def link_incident(
         self, folder: str | None, witness_pid: int = 0, explanation: Explanation = UNEXPLAINED

@@ -27,7 +27,7 @@ groups:
       model:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leak_confirmed
-          == 1) or ignoring(signal, unit, region, library, source) (memwatchdog_service_leak_confirmed
+          == 1) or ignoring(signal, unit, region, library, source, witness_pod) (memwatchdog_service_leak_confirmed
           == 1)
         instant: true
     - refId: firing
@@ -48,11 +48,12 @@ groups:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
         "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
-        "source" }}{{ $labels.service }} on {{ $labels.instance }} is confirmed to be leaking{{ if
-        eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{
-        end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region
-        }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source
-        }}, at {{ . }}{{ end }}'
+        "source" }}{{ $witness_pod := index $values.cause.Labels "witness_pod" }}{{ $labels.service
+        }} on {{ $labels.instance }} is confirmed to be leaking{{ if eq $unit "bytes" }} {{ humanize1024
+        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
+        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
+        with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ with $witness_pod
+        }}, in pod {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleakconfirmed
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleakconfirmed
   - uid: MemwatchdogLeaking
@@ -77,7 +78,8 @@ groups:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_leaking
           == 1 unless memwatchdog_service_leak_confirmed == 1) or ignoring(signal, unit, region, library,
-          source) (memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed == 1)
+          source, witness_pod) (memwatchdog_service_leaking == 1 unless memwatchdog_service_leak_confirmed
+          == 1)
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -97,11 +99,12 @@ groups:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
         "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
-        "source" }}{{ $labels.service }} on {{ $labels.instance }} is leaking{{ if eq $unit "bytes"
-        }} {{ humanize1024 $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else
-        if $signal }} {{ printf "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the
-        {{ . }} region{{ end }}{{ with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at
-        {{ . }}{{ end }}'
+        "source" }}{{ $witness_pod := index $values.cause.Labels "witness_pod" }}{{ $labels.service
+        }} on {{ $labels.instance }} is leaking{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{
+        if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate
+        }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library
+        }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ with $witness_pod }},
+        in pod {{ . }}{{ end }}'
       runbook: docs/alerts.md#memwatchdogleaking
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogleaking
   - uid: MemwatchdogLimitNear
@@ -127,7 +130,7 @@ groups:
         refId: cause
         expr: 3600 * memwatchdog_service_rise_per_second and on(instance, service) (memwatchdog_service_time_to_limit_seconds
           < 3600 and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1)) or
-          ignoring(signal, unit, region, library, source) (memwatchdog_service_time_to_limit_seconds
+          ignoring(signal, unit, region, library, source, witness_pod) (memwatchdog_service_time_to_limit_seconds
           < 3600 and (memwatchdog_service_leaking == 1 or memwatchdog_service_near_limit == 1))
         instant: true
     - refId: firing
@@ -148,11 +151,13 @@ groups:
       summary: '{{ $rate := $values.cause.Value }}{{ $signal := index $values.cause.Labels "signal"
         }}{{ $unit := index $values.cause.Labels "unit" }}{{ $region := index $values.cause.Labels
         "region" }}{{ $library := index $values.cause.Labels "library" }}{{ $source := index $values.cause.Labels
-        "source" }}{{ $labels.service }} on {{ $labels.instance }} runs out of room in {{ humanizeDuration
-        $values.value.Value }}{{ if $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024
-        $rate }}B/h{{ if ne $signal "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf
-        "%.0f" $rate }} {{ $signal }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{
-        with $library }}, kept by {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ end }}'
+        "source" }}{{ $witness_pod := index $values.cause.Labels "witness_pod" }}{{ $labels.service
+        }} on {{ $labels.instance }} runs out of room in {{ humanizeDuration $values.value.Value }}{{
+        if $signal }}: it grows{{ if eq $unit "bytes" }} {{ humanize1024 $rate }}B/h{{ if ne $signal
+        "memory" }} ({{ $signal }}){{ end }}{{ else if $signal }} {{ printf "%.0f" $rate }} {{ $signal
+        }}/h{{ end }}{{ with $region }}, in the {{ . }} region{{ end }}{{ with $library }}, kept by
+        {{ . }}{{ end }}{{ with $source }}, at {{ . }}{{ end }}{{ with $witness_pod }}, in pod {{
+        . }}{{ end }}{{ end }}'
       runbook: docs/alerts.md#memwatchdoglimitnear
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdoglimitnear
   - uid: MemwatchdogOomKill
@@ -197,7 +202,9 @@ groups:
         to: 0
       model:
         refId: value
-        expr: memwatchdog_target_processes == 0
+        expr: (memwatchdog_target_processes == 0 unless on(job, instance) memwatchdog_watches_node
+          == 1) or sum by(job, target) (memwatchdog_target_processes and on(job, instance) memwatchdog_watches_node
+          == 1) == 0
         instant: true
     - refId: firing
       datasourceUid: __expr__
@@ -214,7 +221,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: No process matches {{ $labels.target }} on {{ $labels.instance }}
+      summary: No process matches {{ $labels.target }} on {{ or $labels.instance "any node" }}
       runbook: docs/alerts.md#memwatchdogtargetmissing
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogtargetmissing
   - uid: MemwatchdogCaptureFailed
@@ -277,7 +284,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: memwatchdog on {{ $labels.instance }} cannot write its history
+      summary: memwatchdog on {{ $labels.instance }} cannot write its history or its incidents
       runbook: docs/alerts.md#memwatchdogstoragedown
       runbook_url: http://127.0.0.1:9090/user/alerts.md#memwatchdogstoragedown
   - uid: MemwatchdogStalled
