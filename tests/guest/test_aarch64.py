@@ -118,7 +118,19 @@ def test_blame_names_the_library_and_not_the_decoy(guest, start, variables):
 
     assert (found["method"], found["finding"]) == ("breakpoints", "leak"), found
     assert [(one["library"], one["function"]) for one in found["culprits"]] == [VENDOR]
+    assert found["culprits"][0]["bytes_per_call"] == pytest.approx(1000, rel=0.2)
     guest.run(f"kill -0 {pid}")
+
+
+def test_blame_names_who_keeps_gpu_memory_and_the_bytes_of_a_call(guest, start):
+    pid = start("/opt/specimens/server -a 200 -e 40 -l /opt/specimens/libengine.so cudaResize")
+    guest.until("grep ready /tmp/0.log")
+
+    found = guest.json(f"memwatchdog blame {pid} --duration 45s --json")
+
+    named = [(one["library"], one["function"], one["memory"]) for one in found["culprits"]]
+    assert named == [("libengine.so", "cudaResize", "gpu")], found
+    assert found["culprits"][0]["bytes_per_call"] == pytest.approx(65536, rel=0.2)
 
 
 def test_uprobes_blame_a_quiet_program(guest, start):

@@ -43,6 +43,17 @@ def test_the_right_library_is_named_and_never_the_decoy(start, case):
     assert found["finding"] == ("fragmentation" if case == "fragmentation" else "leak")
 
 
+def test_a_virtual_method_without_a_symbol_has_its_calls_counted_and_its_caller_named(start):
+    """TensorRT's `enqueueV3` is such: an inline method that calls into a stripped library."""
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", warm(start_case("calls-virtual", start)).pid, *PATIENT)
+    assert grade("calls-virtual", found) == "right", found
+    offset = found["culprits"][0]["function_offset"]
+    assert (
+        f"libcontext.so+{offset:#x}, which Context::enqueueV3 calls, keeps 2," in found["summary"]
+    )
+
+
 def test_a_full_cache_is_no_leak_though_every_block_outlives_the_run(start):
     needs(Method.BREAKPOINTS)
     found = memwatchdog_json("blame", warm(start_case("full-cache", start)).pid, *QUICK)

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from memwatchdog.capture.conclusions import TOO_MANY_WAKES
 from memwatchdog.model.blame import Method
-from tests.support.blame import cuda_driver, grade, library, needs, start_case
+from tests.support.blame import PROGRAMS, cuda_driver, cuda_flags, grade, library, needs, start_case
 from tests.support.daemon import QUICK, leaking_gpu, target
 from tests.support.receiver import Receiver
 from tests.support.specimens import SOURCES
@@ -16,7 +17,11 @@ INFERENCE = SOURCES / "gpu/inference.py"
 
 @pytest.mark.parametrize(
     ("case", "allocator"),
-    [("cuda-pitched", "cuMemAllocPitch"), ("opencl-retained", "clCreateBuffer")],
+    [
+        ("cuda-pitched", "cuMemAllocPitch"),
+        ("cuda-bindings", "cuMemAlloc"),
+        ("opencl-retained", "clCreateBuffer"),
+    ],
 )
 def test_the_caller_above_the_driver_is_named_and_never_the_decoy(start, case, allocator):
     needs(Method.BREAKPOINTS)
@@ -27,13 +32,34 @@ def test_the_caller_above_the_driver_is_named_and_never_the_decoy(start, case, a
     assert (culprit["memory"], culprit["block_bytes"]) == ("gpu", 65536)
     assert culprit["stacks"][0]["allocator"].startswith(allocator)
     assert culprit["bytes_per_second"] == pytest.approx(10 * 65536, rel=0.3)
-    assert "keeps 65,536 bytes" in found["summary"]
+    assert found["summary"].endswith(f"keeps {culprit['bytes_per_call']:,.0f} bytes")
+    assert culprit["bytes_per_call"] == 65536 or case == "cuda-bindings"  # There it is an average.
+
+
+def test_workers_that_release_in_bursts_from_deep_stacks_are_followed(start):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", start_case("cuda-workers", start).pid, "--duration", "22")
+    assert grade("cuda-workers", found) == "right", found
+
+
+def test_a_leak_of_the_hosts_memory_is_named_beside_a_faster_one_of_the_gpus(start):
+    needs(Method.BREAKPOINTS)
+    found = memwatchdog_json("blame", start_case("cuda-and-host", start).pid, "--duration", "30")
+    named = [(one["library"], one["memory"]) for one in found["culprits"]]
+    assert named == [("libengine.so", "gpu"), ("libvendor.so", "host")], found
+
+
+def test_tracing_ends_early_and_says_so_where_the_threads_wake_too_often(start):
+    needs(Method.BREAKPOINTS)
+    specimen = start(*PROGRAMS["cuda-pool"](), 900, 10, "main", "engine_device")
+    found = memwatchdog_json("blame", specimen.pid, "--duration", "15")
+    assert found["finding"] == "inconclusive", found
+    assert TOO_MANY_WAKES in found["notes"]
 
 
 def blame_python(start, kind, engine, duration):
     needs(Method.BREAKPOINTS)
-    linked = (cuda_driver(), f"-Wl,-rpath,{cuda_driver().parent}")
-    libraries = (cuda_driver(), library("gpu/engine.c", engine, *linked))
+    libraries = (cuda_driver(), library("gpu/engine.c", engine, *cuda_flags()))
     specimen = start(sys.executable, INFERENCE, *libraries, kind)
     found = memwatchdog_json("blame", specimen.pid, "--duration", duration)
     assert found["source"], found
@@ -53,6 +79,7 @@ def test_under_a_caching_allocator_it_says_so_and_goes_on_to_the_objects(start):
     assert not found["culprits"]
     assert found["objects"][0]["holder"].endswith("outputs")
     assert any("PyTorch has a caching allocator" in note for note in found["notes"])
+    assert any("PyTorch's cache of GPU memory grows" in note for note in found["notes"])
 
 
 def test_a_queue_that_outlasts_the_run_is_not_blamed(start):

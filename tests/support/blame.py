@@ -115,42 +115,36 @@ PER_CALL = {
     "calls-in-200-workers": Case(
         "pool 200 50 workers vendor_process_frame", *LOST, bytes_per_call=1000
     ),
+    "calls-virtual": Case("-l context-user infer", "libcontext.so", None, bytes_per_call=2176),
     "calls-in-short-threads": CASES["short-threads"]._replace(bytes_per_call=1000),
 }
-GPU = (
-    {
-        f"cuda-{kind}": Case(f"cuda -a 400 -e 40 engine_{name}", "libengine.so", f"engine_{name}")
-        for kind in (
-            "device",
-            "managed",
-            "pitched",
-            "async",
-            "per-thread",
-            "pinned",
-            "field",
-            "error-path",
-        )
-        for name in [kind.replace("-", "_")]
-    }
-    | {
-        "cuda-long-queue": Case(
-            "cuda -a 400 -e 40 -h 60 engine_device", "libengine.so", "engine_device"
-        ),
-        "cuda-slow": Case("cuda -a 400 -e 400 engine_device", "libengine.so", "engine_device"),
-        "cuda-short-threads": Case(
-            "cuda -a 400 -e 40 -t short engine_device", "libengine.so", "engine_device"
-        ),
-    }
-    | {
-        f"opencl-{kind}": Case(
-            f"opencl -a 400 -e 40 filter_{kind}", "libfilters.so", f"filter_{kind}"
-        )
-        for kind in ("buffer", "retained", "image")
-    }
-)
+_CUDA_KINDS = "device managed pitched async per-thread pooled pinned page-locked field error-path"
+_OPENCL_KINDS = "buffer retained image old-image beside-parts"
+
+
+def _engine(function, options="-e 40"):
+    return Case(f"cuda -a 400 {options} {function}", "libengine.so", function)
+
+
+def _filter(function):
+    return Case(f"opencl -a 400 -e 40 {function}", "libfilters.so", function)
+
+
+GPU = {
+    **{f"cuda-{kind}": _engine(f"engine_{kind.replace('-', '_')}") for kind in _CUDA_KINDS.split()},
+    "cuda-bindings": _engine("engine_bindings"),
+    "cuda-runtime": _engine("cudaResize"),
+    "cuda-long-queue": _engine("engine_device", "-e 40 -h 60"),
+    "cuda-slow": _engine("engine_device", "-e 400"),
+    "cuda-short-threads": _engine("engine_device", "-e 40 -t short"),
+    "cuda-workers": Case("cuda-pool 64 2000 workers engine_batch", "libengine.so", "engine_batch"),
+    **{f"opencl-{k}": _filter(f"filter_{k.replace('-', '_')}") for k in _OPENCL_KINDS.split()},
+}
 for _name, _case in GPU.items():
     CASES[_name] = _case._replace(bytes_per_call=65536)
     CASES[f"{_name}-mended"] = Case(f"MEND=1 {_case.arguments}")
+CASES["cuda-field-error-path"] = _engine("engine_field_error_path")._replace(may_miss=True)
+CASES["cuda-and-host"] = _engine("engine_beside_a_host_leak")._replace(also=("libvendor.so",))
 POOLS = {
     f"pool-{threads}-{load}": Case(f"pool {threads} {rest_ms} main vendor_process_frame", *LOST)
     for threads in (8, 200, 800)
@@ -181,7 +175,16 @@ def library(source, name, *flags, compiler=None):
 
 
 REAL_LIBRARIES = ("-lpfm", "-lyaml", "-lxml2", "-lexpat", "-lssl", "-lcrypto", "-lsqlite3", "-lz")
+
+
+def context_user():
+    context = library("context.cpp", "context", "-fvisibility=hidden", "-Wl,-soname,libcontext.so")
+    flags = ("-g", "-shared", "-fPIC", context, f"-Wl,-rpath,{context.parent}")
+    return build("blame/context_user.cpp", *flags, name="libuser.so")
+
+
 PLUGINS = {
+    "context-user": context_user,
     "widgets": lambda: library("widgets.cpp", "widgets"),
     "clients": lambda: library("clients.c", "clients", "-I/usr/include/libxml2", *REAL_LIBRARIES),
     "reloaded": lambda: library("plugin.c", "plugin"),
@@ -204,16 +207,23 @@ def cuda_driver():
     return library("gpu/driver.c", "cuda", "-Wl,-soname,libcuda.so")
 
 
-def gpu_server(suspect, *driver):
+def cuda_flags():
+    """Return what links a library to the stand-ins for CUDA's runtime and driver."""
+    driver = (cuda_driver(), f"-Wl,-rpath,{cuda_driver().parent}")
+    runtime = library("gpu/runtime.c", "cudart", "-Wl,-soname,libcudart.so", *driver)
+    return (runtime, f"-Wl,-rpath,{runtime.parent}", *driver)
+
+
+def gpu_server(suspect, *driver, source="server.c"):
     """The server, with a suspect and a decoy that are linked to a driver."""
     linked = [
-        library(f"gpu/{source}.c", source, f"-Wl,-soname,lib{source}.so", *driver)
-        for source in (suspect, "staging")
+        library(f"gpu/{name}.c", name, f"-Wl,-soname,lib{name}.so", *driver)
+        for name in (suspect, "staging")
     ]
     linked.append(library("vendor.c", "vendor", "-Wl,-soname,libvendor.so"))
     search = ":".join(str(path.parent) for path in linked)
     flags = (*HARD, "-rdynamic", "-Wl,--no-as-needed", *linked, "-ldl", f"-Wl,-rpath,{search}")
-    return (build("blame/server.c", *flags),)
+    return (build(f"blame/{source}", *flags),)
 
 
 def opencl_server():
@@ -235,7 +245,8 @@ PROGRAMS = {
     "python": lambda: (sys.executable, SOURCES / "blame/interpreter.py", server()[2]),
     "musl": lambda: server(compiler="musl-gcc")[:1],
     "pool": lambda: server(source="pool.c")[:1],
-    "cuda": lambda: gpu_server("engine", cuda_driver(), f"-Wl,-rpath,{cuda_driver().parent}"),
+    "cuda": lambda: gpu_server("engine", *cuda_flags()),
+    "cuda-pool": lambda: gpu_server("engine", *cuda_flags(), source="pool.c"),
     "opencl": opencl_server,
     "odd": lambda: (build("blame/odd.c", *HARD, "-rdynamic", "-ldl"),),
 }

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, Stack
+from memwatchdog.model.explanation import Explanation
 from memwatchdog.model.frames import Frame, SourceLine, short_name
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
 from memwatchdog.model.units import HOUR, MIB
@@ -60,7 +61,7 @@ def shown(blame):
 
 
 def page_of(blame, tmp_path):
-    folder = open_incident(tmp_path, os.getpid())
+    folder = open_incident(tmp_path, os.getpid(), blamed=Explanation.of(blame).blamed)
     findings.write_blame(folder / incidents.BLAME, blame)
     return report(folder)
 
@@ -87,6 +88,13 @@ def test_the_cost_of_a_call_is_shown_with_its_kind_of_memory():
         "  each call of v_open keeps 1,000 bytes of GPU memory (29 calls a second; 412 counted)"
         in lines
     )
+
+
+def test_the_pages_headline_gives_the_bytes_of_a_call_even_if_they_are_few(tmp_path):
+    rare = replace(VENDOR, bytes_per_call=0.024)
+    page = page_of(replace(BOTH, objects=(), culprits=(rare,)), tmp_path)
+    assert "0.024 bytes a call" in page.headline
+    assert "each call of v_open keeps 0.024 bytes" in page.text
 
 
 def test_folded_stacks_hold_objects_under_their_type():

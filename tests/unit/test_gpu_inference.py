@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memwatchdog.evidence.gpu.drivers import FAMILIES, DriverApi
 from memwatchdog.evidence.gpu.inference import find_keepers
 from memwatchdog.evidence.gpu.ledger import GpuSite, Ledger, ReleaseSite
 from memwatchdog.evidence.gpu.sizes import Call, described_image
 from memwatchdog.evidence.trace.events import CallSite
+from memwatchdog.model.frames import Frame
 
 RUN_S, SEEN = 27, 0.4
 
@@ -22,41 +24,62 @@ class Source(NamedTuple):
     life_s: float = math.inf
     lost_share: float = 0.0
     ends_s: float = RUN_S
+    releaser: str | None = None
+    """The library that releases its blocks, at one place for all sources. By default its own."""
+    is_exact: bool = True
+    is_readable: bool = True
+    released_bytes: int = 1000
+    """The size of the blocks that are not lost."""
 
 
 def simulate(sources, seed=0):
+    return {one.site.number: one for one in findings(sources, seed).keepers}
+
+
+def findings(sources, seed=0):
     rng, ledger, timed = random.Random(seed), Ledger(), []
     ledger.open(0).end = RUN_S
     for number, source in enumerate(sources):
         call = CallSite("cuMemAlloc", source.library, (), None, "cuMemAlloc", number, number)
-        site = ledger.sites[number] = GpuSite(number, call)
-        place = ledger.release_sites[number] = ReleaseSite(source.library)
-        ledger.requested(site, 1000)
+        site = ledger.sites[number] = GpuSite(number, call, is_exact=source.is_exact)
+        releaser = ReleaseSite(source.releaser or source.library)
+        place = ledger.release_sites.setdefault(source.releaser or number, releaser)
         ledger.exposure_s[number, 1] = SEEN * RUN_S
         first = -int(min(source.life_s, 200) * source.per_second)
         for serial in range(first, int(source.ends_s * source.per_second)):
             born, handle = serial / source.per_second, (number, serial)
+            is_lost = rng.random() < source.lost_share
             if born >= 0 and rng.random() < SEEN:
                 site.calls[number, 1] += 1
-                timed.append((born, ledger.allocated, 1, site, handle))
-            if 0 <= born + source.life_s < RUN_S and rng.random() >= source.lost_share:
+                ledger.requested(site, size := 1000 if is_lost else source.released_bytes)
+                timed += [(born, ledger.allocated, 1, site, handle, size)] * source.is_readable
+            if 0 <= born + source.life_s < RUN_S and not is_lost:
                 timed.append((born + source.life_s, ledger.counted, handle, -1, place))
     for time, record, *fields in sorted(timed, key=lambda each: each[0]):
         record(time, *fields)
-    return {one.site.number: one for one in find_keepers(ledger).keepers}
+    return find_keepers(ledger)
 
 
-@given(
-    life_s=st.floats(0.001, 150),
-    library=st.sampled_from(["libdecoy.so", "libleak.so"]),
-    seed=st.integers(),
-)
-def test_a_leak_is_told_from_a_queue_of_any_length(life_s, library, seed):
-    decoy = Source(library, 100, life_s)
+@given(life_s=st.floats(0.001, 150), seed=st.integers())
+def test_a_leak_is_told_from_a_queue_of_any_length(life_s, seed):
+    decoy = Source("libdecoy.so", 100, life_s)
     assert not simulate([decoy], seed)
     kept = simulate([decoy, Source("libleak.so", 10)], seed)
     assert list(kept) == [1]
     assert kept[1].bytes_per_second == pytest.approx(10_000, rel=0.3)
+
+
+@pytest.mark.parametrize(("life_s", "least_blamed"), [(2, 30), (60, 27)])
+def test_beside_its_own_librarys_queue_a_leak_is_blamed_or_else_left_undecided(
+    life_s, least_blamed
+):
+    """Past the run's length, the error in the queue's rate can leave room for a second queue."""
+    sources = [Source("libleak.so", 100, life_s), Source("libleak.so", 10)]
+    runs = [findings(sources, seed) for seed in range(30)]
+
+    blamed = [[one.site.number for one in run.keepers] for run in runs]
+    assert blamed.count([1]) >= least_blamed
+    assert blamed.count([1]) + sum(len(run.undecided) == 2 for run in runs) == len(runs)
 
 
 def test_a_queue_as_slow_as_the_leak_is_told_by_who_releases():
@@ -69,8 +92,65 @@ def test_a_site_that_loses_some_of_its_blocks_keeps_that_share():
     assert keeper.bytes_per_second == pytest.approx(10_000, rel=0.25)
 
 
+def test_only_the_sizes_that_a_site_keeps_count():
+    (keeper,) = simulate([Source("libleak.so", 20, 0.001, 0.5, released_bytes=2**24)]).values()
+    assert keeper.sizes.keys() == {1000}
+    assert keeper.bytes_per_second == pytest.approx(10_000, rel=0.25)
+
+
+@given(rates=st.lists(st.integers(2, 40), min_size=2, max_size=4), seed=st.integers())
+def test_queues_that_share_one_place_of_release_are_not_blamed(rates, seed):
+    assert not simulate([Source("libq.so", rate, 60, releaser="libq.so") for rate in rates], seed)
+
+
+@given(seed=st.integers())
+def test_a_queue_is_not_blamed_where_young_blocks_are_released_at_the_same_place(seed):
+    sources = [Source("libq.so", 10, life_s, releaser="libq.so") for life_s in (60, 0.01)]
+    assert not simulate(sources, seed)
+    assert list(simulate([*sources, Source("libleak.so", 10)], seed)) == [2]
+
+
+def test_releases_of_handles_that_could_not_be_read_excuse_no_other_library():
+    other = Source("libother.so", 10, 0.001, is_readable=False)
+    assert list(simulate([other, Source("libleak.so", 10)])) == [1]
+
+
+def test_where_releases_may_be_of_another_sites_blocks_it_is_left_undecided():
+    handed_on = findings([Source("libmaker.so", 10, 60, releaser="libtaker.so")])
+    beside_a_leak = findings([Source("libone.so", 10, 60), Source("libone.so", 10)])
+    alone = findings([Source("libone.so", 10, 60)])
+
+    assert [len(each.undecided) for each in (handed_on, beside_a_leak, alone)] == [1, 2, 0]
+    assert [len(each.queues) for each in (handed_on, beside_a_leak, alone)] == [0, 0, 1]
+
+
+def test_with_handles_that_may_be_misread_a_few_survivors_are_no_proof_but_most_are():
+    few, most = (
+        findings([Source("libleak.so", 40, 0.001, lost, is_exact=False)]) for lost in (0.25, 0.7)
+    )
+    assert (few.keepers, len(few.unproved)) == ([], 1)
+    assert most.keepers[0].bytes_per_second == pytest.approx(28_000, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "runtime",
+    ["cudaMalloc", "cudaMallocAsync_ptsz", "cudaError cudaMalloc<float>(float**, unsigned long)"],
+)
+@pytest.mark.parametrize("own", ["engine_run", "cudaResize", "cudaMallocAligned"])
+def test_a_static_runtime_is_passed_over_but_not_a_function_that_is_named_like_it(runtime, own):
+    inside = [Frame("libengine.so", 0, name) for name in ("__cudart123", runtime, own)]
+    frames = [Frame("libcuda.so.1", 0), *inside, Frame("server", 0, "main")]
+    assert frames[DriverApi(None, family=FAMILIES[0]).owner_index(frames)].function == own
+
+
 def test_a_model_that_was_loaded_and_stays_is_no_leak():
-    assert not simulate([Source("libmodel.so", 50, ends_s=4)])
+    assert not any(findings([Source("libmodel.so", 50, ends_s=4)]))
+
+
+def test_a_leak_too_slow_to_prove_is_not_taken_for_none():
+    runs = [findings([Source("libslow.so", 0.3)], seed) for seed in range(20)]
+    unproved = [run for run in runs if not run.keepers]
+    assert sum(bool(run.unripe) for run in unproved) > len(unproved) / 2
 
 
 def test_an_images_size_is_from_the_extents_that_its_kind_has():

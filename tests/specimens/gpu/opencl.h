@@ -1,5 +1,6 @@
 /* A context on the first OpenCL device. */
 #define CL_TARGET_OPENCL_VERSION 120
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl.h>
 #include <stdlib.h>
 

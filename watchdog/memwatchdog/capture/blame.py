@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from memwatchdog.capture.calls import with_calls_in_summary
 from memwatchdog.capture.gpu import trace_gpu
 from memwatchdog.capture.tracing import AllocationTracer
 from memwatchdog.evidence.debuginfo.lines import add_lines
@@ -55,4 +56,4 @@ def blame(
     found = replace(found, runtime=runtime.version if runtime else None)
     found = replace(found, duration_seconds=time.monotonic() - started)
     progress("Looking up source lines", 1.0)
-    return add_lines(found, modules, symbols)
+    return with_calls_in_summary(add_lines(found, modules, symbols))

@@ -6,11 +6,11 @@ from enum import Enum
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from memwatchdog.model.frames import Frame, SourceLine, short_name
+from memwatchdog.model.frames import Frame, SourceLine, library_caller, short_name
 from memwatchdog.model.objects import ObjectGrowth, RuntimeVersion
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.text import printable
-from memwatchdog.model.units import HOUR, format_rate
+from memwatchdog.model.units import HOUR, format_exact_size, format_rate
 from memwatchdog.model.verdict import Trend
 
 _NOTABLY_LARGER = 1.5
@@ -123,6 +123,8 @@ class Culprit:
     calls_per_second: float | None = None
     calls: int | None = None
     """How many calls those two figures rest on."""
+    function_offset: int | None = None
+    """Where the function that was counted starts in the library, if it has no name."""
 
     @property
     def function(self) -> str | None:
@@ -132,6 +134,18 @@ class Culprit:
             if stack.function:
                 rates[stack.function] = rates.get(stack.function, 0.0) + stack.bytes_per_second
         return max(rates, key=rates.__getitem__, default=None)
+
+    @property
+    def per_call_summary(self) -> str | None:
+        """Return "each call of vendor_open keeps 1,000 bytes"."""
+        if self.bytes_per_call is None:
+            return None
+        name = short_name(self.function) or self.library
+        if self.function_offset is not None:
+            name = Frame(self.library, self.function_offset).describe()
+            if caller := library_caller(self.stacks[0].frames):
+                name += f", which {short_name(caller.function) or caller.describe()} calls,"
+        return f"each call of {name} keeps {format_exact_size(self.bytes_per_call)}"
 
     @property
     def summary(self) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from memwatchdog.model.frames import SourceLine
 from memwatchdog.model.objects import ObjectGrowth
-from memwatchdog.model.units import format_rate
+from memwatchdog.model.units import format_exact_size, format_rate
 
 if TYPE_CHECKING:
     from memwatchdog.model.blame import Blame
@@ -30,7 +30,9 @@ class BlamedLibrary:
         """Return "libz.so.1, through deflateInit_ (41 MiB/h, 2,176 bytes a call)"."""
         through = f", through {self.function}" if self.function else ""
         rate = format_rate(self.bytes_per_second) + " of GPU memory" * (self.memory == "gpu")
-        per_call = f", {self.bytes_per_call:,.0f} bytes a call" if self.bytes_per_call else ""
+        per_call = (
+            f", {format_exact_size(self.bytes_per_call)} a call" if self.bytes_per_call else ""
+        )
         return f"{self.library}{through} ({rate}{per_call})"
 
 

@@ -186,6 +186,11 @@ def entry_function(frames: Sequence[Frame], program: str | None = None) -> str |
     """
     entry = entry_index(frames, 0)
     names = [f.function for f in frames[: entry + 1] if f.library == frames[0].library]
-    called = any(not is_runtime(f.library, f.function) for f in frames[entry + 1 : entry + 2])
-    outermost = called and frames[0].library != program
+    outermost = library_caller(frames) and frames[0].library != program
     return next(filter(None, reversed(names) if outermost else names), None)
+
+
+def library_caller(frames: Sequence[Frame]) -> Frame | None:
+    """Return the frame that called into the first frame's library, unless that is the C runtime."""
+    caller = next(iter(frames[entry_index(frames, 0) + 1 :]), None)
+    return None if caller is None or is_runtime(caller.library, caller.function) else caller

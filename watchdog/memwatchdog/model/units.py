@@ -45,6 +45,9 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _DURATION_UNITS[unit] for number, unit in parts)
 
 
+_MOST_EXACT_BYTES = 100_000
+
+
 def _short(number: float) -> str:
     """Two significant digits for small numbers, whole numbers from ten up."""
     return f"{number:,.0f}" if abs(number) >= 9.95 else f"{number:.1f}".removesuffix(".0")
@@ -57,6 +60,13 @@ def format_size(size_bytes: float, *, signed: bool = False) -> str:
         if abs(size_bytes) >= unit:
             return f"{sign}{_short(abs(size_bytes) / unit)} {name}"
     return f"{sign}{abs(size_bytes):.0f} B"
+
+
+def format_exact_size(size_bytes: float) -> str:
+    """Return "2,176 bytes", which may match a struct or a buffer in the code, or "0.02 bytes"."""
+    if size_bytes >= _MOST_EXACT_BYTES:
+        return format_size(size_bytes)
+    return f"{size_bytes:.2g} bytes" if size_bytes < 1 else f"{size_bytes:,.0f} bytes"
 
 
 def format_count(count: float, *, signed: bool = False) -> str:

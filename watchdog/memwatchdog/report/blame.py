@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from memwatchdog.model.blame import Blame, Culprit, Finding, Method, describe_frames
-from memwatchdog.model.frames import without_parameters
 from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.text import printable
-from memwatchdog.model.units import HOUR, format_count, format_duration, format_size
+from memwatchdog.model.units import HOUR, format_count, format_duration
 
 MAX_OBJECTS = 5
-_EXACT_BYTES = 100_000
-"""Below this, a size is given to the byte: it may match a struct or a buffer in the code."""
 _STACKS = 4
 _DEPTH = 8
 _STYLES = {
@@ -74,21 +71,16 @@ def source_line(blame: Blame, culprit: Culprit | None) -> str | None:
 
 def describe_calls(culprit: Culprit) -> str | None:
     """Return "each call of vendor_open keeps 1,000 bytes (20 calls a second; 412 counted)"."""
-    if culprit.bytes_per_call is None:
+    if not (kept := culprit.per_call_summary):
         return None
-    size = culprit.bytes_per_call
-    kept = f"{size:,.0f} bytes" if size < _EXACT_BYTES else format_size(size)
     basis = []
     if rate := culprit.calls_per_second:
         count, unit = (rate, "a second") if rate >= 1 else (rate * HOUR, "an hour")
         basis.append(f"{format_count(count)} calls {unit}")
     if culprit.calls:
         basis.append(f"{culprit.calls:,} counted")
-    return (
-        f"each call of {without_parameters(culprit.function) or culprit.library} keeps {kept}"
-        + " of GPU memory" * (culprit.memory == "gpu")
-        + f" ({'; '.join(basis)})" * bool(basis)
-    )
+    of_gpu = " of GPU memory" * (culprit.memory == "gpu")
+    return kept + of_gpu + f" ({'; '.join(basis)})" * bool(basis)
 
 
 def describe_method(blame: Blame) -> str:

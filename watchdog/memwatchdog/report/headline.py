@@ -5,7 +5,7 @@ from dataclasses import replace
 from memwatchdog.model.objects import ObjectGrowth
 from memwatchdog.model.phrases import describe_limit, describe_trend
 from memwatchdog.model.sample import Signal
-from memwatchdog.model.units import format_duration
+from memwatchdog.model.units import format_duration, format_exact_size
 from memwatchdog.model.verdict import MACHINE_MEMORY, Verdict
 from memwatchdog.report.blame import keepers
 from memwatchdog.report.story import Story
@@ -54,7 +54,7 @@ def _blamed(story: Story) -> list[str]:
     elif story.blamed:
         clauses.append(", ".join(filter(None, (story.blamed[0].library, story.blamed[0].function))))
         if per_call := story.blamed[0].bytes_per_call:
-            clauses.append(f"{per_call:,.0f} bytes a call")
+            clauses.append(f"{format_exact_size(per_call)} a call")
     if story.blame and story.blame.source:
         clauses.append(story.blame.source.describe())
     return list(filter(None, clauses))

@@ -12,8 +12,11 @@ from memwatchdog.evidence.trace.apis import Api, Probe, Role
 from memwatchdog.model.frames import Frame, is_runtime, owner_index
 
 _DRIVER_LIBRARY = re.compile(r"lib(cuda|cudart|nvidia-[\w-]+|nvrm_\w+|OpenCL|pocl[\w-]*)[-.].*")
-_DRIVER_FUNCTION = re.compile(r"(__)?cuda[A-Z].*|cudart::.*|(lib|__)cudart.*|cudaError cuda[A-Z].*")
-"""CUDA's runtime, where it is linked statically."""
+_DRIVER_FUNCTION = re.compile(
+    r"(cudaError )?cuda(Malloc|HostAlloc|Free)(Managed|Pitch|3D|Host|(FromPool)?Async)?(_ptsz)?\b.*"
+    r"|cudart::.*|(lib|__)cudart.*"
+)
+"""CUDA's runtime, where it is linked statically. Programs name their own functions `cuda…` too."""
 
 
 class Allocating(NamedTuple):
@@ -77,6 +80,8 @@ FAMILIES = (
         {
             "clCreateBuffer": Allocating(product(2), _RELEASE),
             "clCreateBufferWithProperties": Allocating(product(3), _RELEASE),
+            # It takes no memory, but unless its birth is seen, its release looks like a queue's.
+            "clCreateSubBuffer": Allocating(lambda _: 0, _RELEASE),
             "clCreateImage": Allocating(described_image(2), _RELEASE),
             "clCreateImageWithProperties": Allocating(described_image(3), _RELEASE),
             "clCreateImage2D": Allocating(image(2, 3, 4), _RELEASE),
@@ -95,16 +100,16 @@ class DriverApi(Api):
 
     def owner_index(self, frames: Sequence[Frame]) -> int | None:
         """The blame goes to the first caller above the driver and its runtime."""
-        inner = next((at for at, frame in enumerate(frames) if not _is_driver(frame)), len(frames))
+        is_theirs = [is_driver(one) or is_runtime(one.library, one.function) for one in frames]
+        inner = [*is_theirs, False].index(False)
         owner = owner_index(frames[inner:])
         return None if owner is None else inner + owner
 
 
-def _is_driver(frame: Frame) -> bool:
+def is_driver(frame: Frame) -> bool:
     return bool(
         _DRIVER_LIBRARY.fullmatch(frame.library or "")
         or _DRIVER_FUNCTION.fullmatch(frame.function or "")
-        or is_runtime(frame.library, frame.function)
     )
 
 

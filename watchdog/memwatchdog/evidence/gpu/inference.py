@@ -5,7 +5,9 @@ add up: a queue that is longer than the run keeps every block that we see, but i
 blocks that we never saw, at the same rate.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from memwatchdog.evidence.gpu.ledger import GpuBlock, GpuSite, Ledger, ReleaseSite
@@ -15,9 +17,11 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 _AGE_SHARE = 0.3
 """A block is kept once it has lived for this share of the time traced."""
 _MOST = 0.6
-"""Where some handles may be those of other calls, a site keeps all of its blocks or none."""
+"""Where some handles may be those of other calls, a site must keep this share to be blamed."""
 _ALIKE = 2.0
 """A site and the place that releases its blocks have rates within this factor, sampling and all."""
+_PACE_ERROR = 0.3
+"""A rate from sampled turns can be off by this share, however many calls it rests on."""
 
 
 class Keeper(NamedTuple):
@@ -27,8 +31,16 @@ class Keeper(NamedTuple):
     kept_share: float
 
     @property
+    def sizes(self) -> Counter[int]:
+        """Of what it keeps. A site that also releases may keep only its small blocks."""
+        if not self.site.released:
+            return self.site.sizes
+        seen = Counter(block.size_bytes for block in self.blocks if block.size_bytes is not None)
+        return seen or Counter(sorted(self.site.sizes)[:1])
+
+    @property
     def block_bytes(self) -> float:
-        sizes = self.site.sizes
+        sizes = self.sizes
         return sum(size * count for size, count in sizes.items()) / (sizes.total() or 1)
 
     @property
@@ -39,7 +51,13 @@ class Keeper(NamedTuple):
 class Findings(NamedTuple):
     keepers: list[Keeper]
     queues: list[Keeper]
-    """Their blocks outlived the run too, but as many older ones were released."""
+    """Their blocks outlived the run too, but their library released as many older ones."""
+    undecided: list[Keeper]
+    """The same, but those releases may be of another site's blocks."""
+    unproved: list[Keeper]
+    """They release most blocks, and the handles of the rest may have been misread."""
+    unripe: list[GpuSite]
+    """They add blocks and have released none, but too few of those are old enough yet."""
 
 
 def find_keepers(ledger: Ledger) -> Findings:
@@ -47,14 +65,24 @@ def find_keepers(ledger: Ledger) -> Findings:
     for block in ledger.blocks.values():
         blocks[block.site].append(block)
     candidates = list(filter(None, (_keeper(ledger, site, own) for site, own in blocks.items())))
-    doubtful: set[GpuSite] = set()
+    queues: set[GpuSite] = set()
+    excused: set[GpuSite] = set()
     for place in ledger.release_sites.values():
-        if not place.is_explained and place.releases:
-            doubtful |= _may_feed(place, place.releases / ledger.traced_s, candidates)
-    return Findings(
-        [one for one in candidates if one.site not in doubtful],
-        [one for one in candidates if one.site in doubtful],
-    )
+        if per_second := _unmatched_per_second(ledger, place, candidates):
+            own = [one for one in candidates if one.site.call.library == place.library]
+            feeders = _may_feed(per_second, own)
+            queues |= feeders if len(feeders) == 1 else set()
+            excused |= feeders or _may_feed(per_second, candidates)
+    judged = {one.site for one in candidates}
+    unripe = [s for s, own in blocks.items() if s not in judged and _only_adds(ledger, s, own)]
+    found = Findings([], [], [], [], unripe)
+    for one in filter(lambda one: one.bytes_per_second, candidates):
+        if one.site in excused:
+            (found.queues if one.site in queues else found.undecided).append(one)
+        else:
+            is_proved = one.site.is_exact or one.kept_share >= _MOST
+            (found.keepers if is_proved else found.unproved).append(one)
+    return found
 
 
 def _keeper(ledger: Ledger, site: GpuSite, blocks: list[GpuBlock]) -> Keeper | None:
@@ -69,27 +97,52 @@ def _keeper(ledger: Ledger, site: GpuSite, blocks: list[GpuBlock]) -> Keeper | N
     usual_s = THRESHOLDS.life_margin * site.longest_life_s
     overdue = sum(block.proved_s > usual_s for block in blocks)
     share = overdue / (overdue + site.released)
-    if not site.is_exact:
-        if share < _MOST:
-            return None
-        share = 1.0
     return Keeper(site, kept, ledger.calls_per_second(site) * share, share)
 
 
-def _may_feed(place: ReleaseSite, per_second: float, candidates: list[Keeper]) -> set[GpuSite]:
+def _only_adds(ledger: Ledger, site: GpuSite, blocks: list[GpuBlock]) -> bool:
+    latest_s = ledger.stretches[-1].end - max(block.born for block in blocks)
+    is_recent = latest_s < THRESHOLDS.recent_share * ledger.traced_s
+    return not site.released and is_recent and moments(block.born for block in blocks) > 1
+
+
+def _unmatched_per_second(ledger: Ledger, place: ReleaseSite, candidates: list[Keeper]) -> float:
+    """Return how fast a place releases blocks that are older than the run, or zero if it need not.
+
+    Only a part of the allocations is seen, so most releases of young blocks match none either.
+    """
+    keeping = {one.site for one in candidates}
+    young: dict[GpuSite, float] = {}
+    for site in ledger.sites.values():
+        if matched := place.matched[site]:
+            ended = site.followed if site in keeping else site.released or site.followed
+            young[site] = ledger.calls_per_second(site) * matched / ended
+        elif not site.followed and site.call.library == place.library:
+            young[site] = ledger.calls_per_second(site)  # None of its handles could be read.
+    rest = place.releases / (ledger.traced_s or math.inf) - sum(young.values())
+    slack = _PACE_ERROR * sum(young.values()) + THRESHOLDS.sampling_errors * _error(young.items())
+    return rest if rest > slack else 0.0
+
+
+def _may_feed(per_second: float, candidates: list[Keeper]) -> set[GpuSite]:
     """Return the sites whose older blocks these releases could be of."""
+    rates = {one.site: one.blocks_per_second for one in candidates}
+    rates = {site: rate for site, rate in rates.items() if rate <= per_second * _ALIKE}
+    if sum(rates.values()) < per_second / _ALIKE:
+        return set()
 
-    def is_alike(rate: float) -> bool:
-        return per_second / _ALIKE <= rate <= per_second * _ALIKE
+    def has_room_for(rate: float) -> bool:
+        """Much faster sites may account for all the releases, too closely to leave any for this."""
+        faster = [(site, theirs) for site, theirs in rates.items() if theirs > rate * _ALIKE]
+        rest = per_second - sum(theirs for _, theirs in faster)
+        return max(abs(rest), _error(faster)) >= rate / _ALIKE
 
-    own = [one for one in candidates if one.site.call.library == place.library]
-    for group in (own, candidates):
-        if alike := {one.site for one in group if is_alike(one.blocks_per_second)}:
-            return alike
-        slower = [one for one in group if one.blocks_per_second < per_second]
-        if sum(one.blocks_per_second for one in slower) >= per_second / _ALIKE:
-            return {one.site for one in slower}
-    return set()
+    return {site for site, rate in rates.items() if has_room_for(rate)}
+
+
+def _error(rates: Iterable[tuple[GpuSite, float]]) -> float:
+    """Return the standard error of a sum of rates, each from its site's counted calls."""
+    return math.hypot(*(rate / math.sqrt(site.calls.total() or 1) for site, rate in rates))
 
 
 def is_settled(ledger: Ledger) -> bool:

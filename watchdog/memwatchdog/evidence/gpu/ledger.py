@@ -44,8 +44,8 @@ class GpuSite:
 class ReleaseSite:
     library: str | None
     releases: int = 0
-    is_explained: bool = False
-    """Whether it has released a block that we saw being made."""
+    matched: Counter[GpuSite] = field(default_factory=Counter)
+    """Its releases of blocks that we saw being made, by the site that made them."""
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +54,8 @@ class GpuBlock:
     born: float
     thread: int
     stretch: Stretch
+    size_bytes: int | None
+    """None where the call's return was seen without its entry."""
     references: int = 1
 
     @property
@@ -84,23 +86,31 @@ class Ledger:
         if size in site.sizes or len(site.sizes) < _MAX_SIZES:
             site.sizes[size] += 1
 
-    def allocated(self, time: float, thread: int, site: GpuSite, handle: int) -> None:
+    def allocated(
+        self, time: float, thread: int, site: GpuSite, handle: int, size_bytes: int | None
+    ) -> None:
         """A handle that is handed out again had been released, whether or not that was seen."""
         if earlier := self.blocks.pop(handle, None):
             earlier.site.released += 1
         if self.stretches and time >= self.stretches[-1].start and len(self.blocks) < MAX_BLOCKS:
             site.followed += 1
-            self.blocks[handle] = GpuBlock(site, time, thread, self.stretches[-1])
+            self.blocks[handle] = GpuBlock(site, time, thread, self.stretches[-1], size_bytes)
 
     def counted(self, time: float, handle: int, change: int, by: ReleaseSite) -> None:
         by.releases += change < 0
         if block := self.blocks.get(handle):
-            by.is_explained = True
+            by.matched[block.site] += change < 0
             block.references += change
             if not block.references:
                 del self.blocks[handle]
                 block.site.released += 1
                 block.site.longest_life_s = max(block.site.longest_life_s, time - block.born)
+
+    def released_at_once(self, site: GpuSite, by: ReleaseSite) -> None:
+        """For a block that had gone by the time that its handle was learnt."""
+        site.followed += 1
+        site.released += 1
+        by.matched[site] += 1
 
     def calls_per_second(self, site: GpuSite) -> float:
         calls: Counter[int] = Counter()

@@ -32,6 +32,7 @@ class _Unread(NamedTuple):
     time: float
     thread: int
     site: GpuSite
+    size_bytes: int | None
     looked_at: float
 
 
@@ -42,14 +43,18 @@ class DriverRecorder:
         self.hits: Counter[Probe] = Counter()
         self.threads: set[int] = set()
         """Those that were seen to allocate."""
+        self.calling_threads: set[int] = set()
+        """Those that were seen to allocate or to release."""
         self._calls: dict[int, CallSite] = {}
         self._entries: dict[GpuSite, Probe] = {}
         self._returns: dict[GpuSite, Probe] = {}
         self._slots: dict[GpuSite, int] = {}
+        self._asked: dict[tuple[int, GpuSite], int | None] = {}
+        """By thread and site, the size of a call that has not returned yet."""
         self._unread: dict[int, _Unread] = {}
         """By the address that the handle is stored at."""
-        self._released_meanwhile: set[int] = set()
-        """Handles that were released while some call's was still unread."""
+        self._released_meanwhile: dict[int, ReleaseSite] = {}
+        """Handles that were released while some call's was still unread, and where."""
         registers = code.machine.all_sampled_registers
         self._arguments = [registers.index(each) for each in code.machine.argument_registers]
 
@@ -66,9 +71,16 @@ class DriverRecorder:
         for site, entry in self._entries.items():
             yield site, self._returns.get(site, entry)
 
+    def sizing_probe(self, catching: Probe) -> Probe | None:
+        """Return the entry to arm beside a return, to learn which of a site's sizes it keeps."""
+        sites = (site for site, probe in self._returns.items() if probe == catching)
+        mixed = next((site for site in sites if site.is_suspect and len(site.sizes) > 1), None)
+        return self._entries[mixed] if mixed else None
+
     def record(self, hit: Hit, thread: int) -> None:
         """`thread` is the hit's, or zero where the probe covers all."""
         self.hits[hit.probe] += 1
+        self.calling_threads.add(hit.thread)
         number = self.stacks.site_of(self.api, hit)
         if hit.probe.role is Role.RELEASE:
             self._counted(hit, number)
@@ -87,14 +99,15 @@ class DriverRecorder:
         if handle := hit.arguments[argument]:
             self.ledger.counted(hit.time, handle, change, place)
             if self._unread and change < 0:
-                self._released_meanwhile.add(handle)
+                self._released_meanwhile[handle] = place
 
     def _entered(self, hit: Hit, site: GpuSite) -> None:
         self.threads.add(hit.thread)
         self._entries[site] = hit.probe
         arguments = [hit.registers[column] for column in self._arguments]
         call = Call(arguments, lambda address, size: self._read(hit, address, size))
-        if (size := self.api.family.allocating[hit.probe.function].size(call)) < _MAX_BLOCK_BYTES:
+        asked = self.api.family.allocating[hit.probe.function].size(call)
+        if (size := asked if asked < _MAX_BLOCK_BYTES else None) is not None:
             self.ledger.requested(site, size)
         if self.api.family.returns_by_pointer:
             slot = (arguments[0] - hit.sp) // 8
@@ -102,9 +115,10 @@ class DriverRecorder:
                 site.is_exact = False
         if site.is_exact:
             self._returns[site] = Probe(hit.caller, Role.SITE, hit.probe.function)
+            self._asked[hit.thread, site] = size
         else:
             self._returns.pop(site, None)
-            self._unread[arguments[0]] = _Unread(hit.time, hit.thread, site, hit.time)
+            self._unread[arguments[0]] = _Unread(hit.time, hit.thread, site, size, hit.time)
 
     def _read(self, hit: Hit, address: int, size: int) -> bytes:
         """Prefer the sample's copy of the stack, which is from the moment of the call."""
@@ -114,12 +128,12 @@ class DriverRecorder:
         return self._code.memory.read(address, size).ljust(size, b"\0")
 
     def _returned(self, hit: Hit, site: GpuSite) -> None:
-        handle = hit.result
+        handle, size = hit.result, self._asked.pop((hit.thread, site), None)
         if self.api.family.returns_by_pointer:
             slot, failed = self._slots[site], hit.result & 0xFFFFFFFF
             handle = 0 if failed or slot >= len(hit.stack) else hit.stack[slot]
         if handle:
-            self.ledger.allocated(hit.time, hit.thread, site, handle)
+            self.ledger.allocated(hit.time, hit.thread, site, handle, size)
 
     def read_handles(self, now: float) -> dict[int, tuple[_Unread, int]]:
         """Read the handles that are due. Record the hits up to now before accepting them."""
@@ -137,14 +151,19 @@ class DriverRecorder:
                 continue
             if not handle and now < call.time + _SLOWEST_CALL_S:
                 self._unread[address] = call._replace(looked_at=now)
-            elif handle in self._released_meanwhile:
-                call.site.released += 1
+            elif place := self._released_meanwhile.get(handle):
+                self.ledger.released_at_once(call.site, place)
             elif _is_handle(handle) and handle not in self.ledger.blocks:
-                self.ledger.allocated(call.time, call.thread, call.site, handle)
+                self.ledger.allocated(call.time, call.thread, call.site, handle, call.size_bytes)
         if not self._unread or len(self._released_meanwhile) > _MAX_REMEMBERED:
-            self.forget_unread()
+            self._forget_unread()
 
-    def forget_unread(self) -> None:
+    def end_turn(self) -> None:
+        """What was under way when the probes changed will not be seen to its end."""
+        self._asked.clear()
+        self._forget_unread()
+
+    def _forget_unread(self) -> None:
         self._unread.clear()
         self._released_meanwhile.clear()
 

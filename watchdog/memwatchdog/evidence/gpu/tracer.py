@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 
 from memwatchdog.evidence.gpu.ledger import Stretch
 from memwatchdog.evidence.gpu.recorder import READ_EVERY_S, DriverRecorder
-from memwatchdog.evidence.trace.apis import Probe
-from memwatchdog.evidence.trace.budget import Budget, share_out
+from memwatchdog.evidence.trace.apis import Probe, Role
+from memwatchdog.evidence.trace.budget import CORE_SHARE, MAX_OVERHEAD_SHARE, Budget, share_out
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.rotation import Rotation
 from memwatchdog.evidence.trace.samples import CodeMapped
 from memwatchdog.evidence.trace.threads import Threads
-from memwatchdog.model.units import MIB
+from memwatchdog.model.units import KIB, MIB
 
 _TICK_S = 0.025
 _SLICE_S = (0.08, 0.24)
@@ -27,6 +27,10 @@ _RESERVE = 0.4  # The credit that allocations may not spend, since releases matt
 _READY_CREDIT = 0.8
 _MAX_SAMPLED_THREADS = 32
 _MAX_SAMPLE_BYTES = 4 * MIB
+_RELEASE_STACK_BYTES = 2 * KIB  # Enough to get out of the driver's runtime, and to the library.
+_SHORTEST_BURST, _LONGEST_BURST = 4, 32
+"""Calls in a row that every armed thread has room for. It doubles when a thread makes more."""
+_FEWEST_OVERHEAD_S = 0.15  # Less may be a passing flurry of wakes.
 # How often each kind of probe gets its turn, relative to the others.
 _SUSPECT = 12.0  # It gives the handles of a site that may be leaking.
 _IN_USE = 3.0
@@ -51,16 +55,29 @@ class DriverTracer:
         self._inherited: set[Probe] = set()
         self.breaks = 0
         """How often the releases could not be followed."""
+        self.is_too_costly = False
+        """Whether tracing ended because the armed threads wake so often."""
+        self._burst = _SHORTEST_BURST
+        self._overhead_s, self._polled_at = 0.0, time.monotonic()
 
     @property
     def in_use(self) -> list[DriverRecorder]:
         return [recorder for recorder in self._recorders if recorder.ledger.sites]
 
-    def run(self, deadline: float) -> Iterator[None]:
-        """Trace without end, and yield after each turn of the rotating probes."""
-        while True:
+    def run(self, duration_s: float) -> Iterator[None]:
+        """Trace for that long, and yield after each turn of the rotating probes.
+
+        Releases must be traced on every thread without a break, so what the threads' wakes cost
+        cannot be paid off in pauses. The run ends instead, once it has spent the whole duration's.
+        """
+        started = time.monotonic()
+        while (seconds := time.monotonic() - started) < duration_s:
+            allowed_s = min(MAX_OVERHEAD_SHARE * seconds, CORE_SHARE * duration_s)
+            if self._overhead_s > max(allowed_s, _FEWEST_OVERHEAD_S):
+                self.is_too_costly = True
+                return
             self._threads.refresh()
-            self._cover(self._plan(deadline))
+            self._cover(self._plan(started + duration_s))
             self._sample()
             yield
 
@@ -88,7 +105,7 @@ class DriverTracer:
             is_intact = all(each.is_intact for each in armed) and self._budget.credit > -1
             if not is_intact or [each.probe for each in armed] != plan.get(recorder):
                 self.breaks += not is_intact
-                self._probes.disarm(*armed)
+                self._disarm(armed)
                 self._poll()
                 del self._releases[recorder], self._stretches[recorder]
         for recorder, wanted in plan.items():
@@ -100,11 +117,12 @@ class DriverTracer:
 
     def _arm(self, probe: Probe, threads: list[int], hits: int) -> Armed:
         recorder, running = self._owners[probe], set(self._threads.running())
-        weights = {
-            t: 1.0 * (t in running) + len(running) * (t in recorder.threads) for t in threads
-        }
-        stack_bytes = recorder.stacks.stack_bytes
-        caps = share_out(min(hits, _MAX_SAMPLE_BYTES // stack_bytes), weights, 4)
+        known = recorder.calling_threads
+        weights = {t: 1.0 * (t in running) + len(running) * (t in known) for t in threads}
+        is_release = probe.role is Role.RELEASE
+        stack_bytes = _RELEASE_STACK_BYTES if is_release else recorder.stacks.stack_bytes
+        hits = min(hits, _MAX_SAMPLE_BYTES // stack_bytes) + self._burst * len(threads) * is_release
+        caps = share_out(hits, weights, self._burst)
         inherit_on = self._probes.inheritance(self._threads)
         armed = self._probes.prepare(
             probe, caps, stack_bytes=stack_bytes, refills=True, inherit_on=inherit_on
@@ -112,6 +130,25 @@ class DriverTracer:
         self._inherited = self._inherited | {probe} if inherit_on else self._inherited - {probe}
         self._probes.enable(armed)
         return armed
+
+    def _disarm(self, probes: list[Armed]) -> None:
+        """A cap that ends within a thread's burst hides the burst's last calls every time."""
+        events = (event for armed in probes for event in armed.events)
+        if any(e.cap < _LONGEST_BURST and e.thread in e.armed.exhausted for e in events):
+            self._burst = min(2 * self._burst, _LONGEST_BURST)
+        self._probes.disarm(*probes)
+
+    def _sampled_threads(self) -> list[int]:
+        """Take those known to call the driver, and some others, as far as their bursts fit."""
+        if self._probes.inheritance(self._threads):
+            return self._threads.list_all()
+        stack_bytes = max(each.stacks.stack_bytes for each in self._recorders)
+        room = _MAX_SAMPLE_BYTES // (stack_bytes * self._burst)
+        running = set(self._threads.running())
+        known = running & set().union(*(each.calling_threads for each in self._recorders))
+        for_others = min(max(room - len(known), room // 2), _MAX_SAMPLED_THREADS)
+        others = _some(running - known, for_others)
+        return sorted([*others, *_some(known, room - len(others))])
 
     def _weights(self) -> dict[Probe, float]:
         weights: dict[Probe, float] = {}
@@ -129,14 +166,10 @@ class DriverTracer:
         free_slots = self._probes.slots - sum(map(len, self._releases.values()))
         can_afford = self._budget.credit > (_RESERVE if self._releases else _READY_CREDIT)
         chosen = self._rotation.draw(self._weights(), free_slots * can_afford)
-        running = self._threads.running()
-        threads = set(random.sample(running, min(len(running), _MAX_SAMPLED_THREADS)))
-        threads |= set().union(*(each.threads for each in self._recorders)).intersection(running)
-        if self._probes.inheritance(self._threads):
-            threads = set(self._threads.list_all())
-        sampling = [
-            self._arm(probe, sorted(threads), self._budget.burst_hits // 8) for probe in chosen
-        ]
+        if len(chosen) > 1 and (entry := self._owners[chosen[0]].sizing_probe(chosen[0])):
+            chosen = chosen if entry in chosen else [*chosen[:-1], entry]
+        threads = self._sampled_threads()
+        sampling = [self._arm(probe, threads, self._budget.burst_hits // 8) for probe in chosen]
         slice_s = _UPROBE_SLICE_S if self._probes.uses_uprobes else _SLICE_S
         end = time.monotonic() + random.uniform(*slice_s)
         while time.monotonic() < end and (self._budget.credit > _RESERVE or not sampling):
@@ -144,12 +177,12 @@ class DriverTracer:
             self._probes.wait(READ_EVERY_S if must_hurry else _TICK_S)
             self._poll()
             self._check()
-        self._probes.disarm(*sampling)
+        self._disarm(sampling)
         self._poll()
         for armed in sampling:
             self._note_exposure(armed)
         for recorder in self._recorders:
-            recorder.forget_unread()
+            recorder.end_turn()
 
     def _note_exposure(self, armed: Armed) -> None:
         exposure_s = self._owners[armed.probe].ledger.exposure_s
@@ -160,6 +193,10 @@ class DriverTracer:
     def _poll(self) -> None:
         read = [recorder.read_handles(time.monotonic()) for recorder in self._recorders]
         news, now = self._probes.poll()
+        armed_on = set().union(*(armed.threads for armed in self._probes.armed))
+        share = self._threads.overhead_share(armed_on, self._budget.hit_s)
+        self._overhead_s += share * (now - self._polled_at)
+        self._polled_at = now
         for each in news:
             if isinstance(each, CodeMapped):
                 for recorder in self._recorders:
@@ -172,6 +209,10 @@ class DriverTracer:
         for recorder, stretch in self._stretches.items():
             until = min(now, *(armed.until for armed in self._releases[recorder]))
             stretch.end = max(until, stretch.start)
+
+
+def _some(threads: set[int], count: int) -> list[int]:
+    return random.sample(sorted(threads), min(len(threads), count))
 
 
 def _needed_releases(recorder: DriverRecorder) -> list[Probe]:

@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.elf.demangle import demangle
-from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.trace.apis import Probe, Role
 from memwatchdog.evidence.trace.budget import Budget, share_out
 from memwatchdog.evidence.trace.inference.calls import CallWindow, KeepingSite, PerCall, per_call
@@ -15,7 +16,7 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.samples import Hit
 from memwatchdog.evidence.trace.threads import Threads
-from memwatchdog.model.blame import Culprit
+from memwatchdog.model.frames import Frame, entry_index, library_caller
 from memwatchdog.model.units import MIB
 
 _SHORTEST_S = 1.5
@@ -27,22 +28,37 @@ _READY_CREDIT = 0.9
 _TICK_S = 0.02
 
 
-def _entry_address(modules: Modules, culprit: Culprit) -> int | None:
-    """Return where the culprit's function starts."""
-    frames = (frame for stack in culprit.stacks for frame in stack.frames)
-    frame = next((f for f in frames if f.function and f.function == culprit.function), None)
-    module = frame and next((each for each in modules if each.name == frame.library), None)
-    if frame and module:
-        # A frame that a tail call took off the stack has the start itself as its offset.
-        for address in (module.bias + frame.offset, module.bias + frame.offset - 1):
-            if (symbol := module.function_at(address)) and demangle(symbol[1]) == frame.function:
-                return symbol[0]
+class Entry(NamedTuple):
+    """The start of the function through which a library was reached."""
+
+    address: int
+    offset: int
+    """As the library's own file counts it."""
+
+
+def find_entry(code: Code, frames: Sequence[Frame], function: str | None) -> Entry | None:
+    """A virtual method of a stripped library has no symbol, but the unwind table has its start."""
+    if function:
+        frame = next((each for each in frames if each.function == function), None)
+    else:
+        frame = frames[entry_index(frames, 0)] if library_caller(frames) else None
+    module = frame and next((each for each in code.modules if each.name == frame.library), None)
+    if not (frame and module):
+        return None
+    returns_to = module.bias + frame.offset
+    if not function:
+        extent = code.function(returns_to - 1)
+        return extent and Entry(extent.start, extent.start - module.bias)
+    # A frame that a tail call took off the stack has the start itself as its offset.
+    for address in (returns_to, returns_to - 1):
+        if (symbol := module.function_at(address)) and demangle(symbol[1]) == function:
+            return Entry(symbol[0], symbol[0] - module.bias)
     return None
 
 
 @dataclass(eq=False)
 class CallCounter:
-    modules: Modules
+    code: Code
     probes: ProbeSet
     budget: Budget
     threads: Threads
@@ -52,11 +68,9 @@ class CallCounter:
     check: Callable[[], None]
 
     def measure(
-        self, culprit: Culprit, sites: Sequence[KeepingSite], known: set[int], seconds: float
+        self, entry: int, sites: Sequence[KeepingSite], known: set[int], seconds: float
     ) -> PerCall | None:
         """`known` are the threads that were seen to leak. It takes at most so many seconds."""
-        if (entry := _entry_address(self.modules, culprit)) is None:
-            return None
         rates: defaultdict[int, float] = defaultdict(float)
         for site in sites:
             rates[site.caller] += site.bytes_per_second
@@ -96,8 +110,8 @@ class CallCounter:
     def _arm(self, entry: int, callers: set[int], weights: dict[int, float]) -> list[Armed]:
         hits = min(self.budget.burst_hits // 2, _MAX_SAMPLE_BYTES // self.stack_bytes)
         even = dict.fromkeys(weights, 1.0)
-        wanted = [(Probe(entry, Role.ENTRY), hits, 8)]
-        wanted += [(Probe(at, Role.SITE), hits // len(callers), self.stack_bytes) for at in callers]
+        wanted = [(Probe(at, Role.SITE), hits // len(callers), self.stack_bytes) for at in callers]
+        wanted.append((Probe(entry, Role.ENTRY), hits, 8))  # The first probe sizes a thread's ring.
         armed = [
             self.probes.prepare(
                 probe,
@@ -120,7 +134,7 @@ class CallCounter:
         def note(hits: list[Hit]) -> None:
             for hit in hits:
                 thread = 0 if self.inherit_on else hit.thread
-                if hit.probe is armed[0].probe:
+                if hit.probe is armed[-1].probe:
                     calls[thread].append(hit.time)
                 elif hit.probe.role is Role.SITE and (site := self.site_of(hit)) is not None:
                     allocations[thread].append((hit.time, site))

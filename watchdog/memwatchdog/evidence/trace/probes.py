@@ -159,8 +159,8 @@ class ProbeSet:
         self, armed: Armed, thread: int, cpu: int | None, cap: int, share: float, stack: int
     ) -> None:
         purpose = _PURPOSES.get(armed.probe.role, Purpose.STACKS)
-        size = self._perf.sample_bytes(stack)
-        room = self.rings.memory_bytes // (2 if purpose is Purpose.STACKS else 8)
+        size, has_stack = self._perf.sample_bytes(stack), purpose is Purpose.RELEASES and stack > 8
+        room = self.rings.memory_bytes // (2 if purpose is Purpose.STACKS or has_stack else 8)
         if cpu is None:
             key, wanted = RingKey(purpose, thread), min(4 * cap * size, int(1.5 * room * share))
         else:

@@ -76,7 +76,7 @@ class Session:
         news, now = self.probes.poll()
         if now > self._polled_at + TICK_S:
             armed = set().union(*(each.threads for each in self.probes.armed))
-            cost_s = self.overhead_share(armed) * (now - self._polled_at)
+            cost_s = self.threads.overhead_share(armed, self.budget.hit_s) * (now - self._polled_at)
             self._polled_at, self._own_cpu_s, before = now, time.process_time(), self._own_cpu_s
             if self.threads.saturate_machine:
                 cost_s += (self._own_cpu_s - before) / self.threads.cores
@@ -85,13 +85,8 @@ class Session:
             self.budget.charge_overhead(cost_s)
         return news, now
 
-    def overhead_share(self, threads: Iterable[int]) -> float:
-        """Loading a thread's breakpoints, each time that it wakes, costs as much as a hit."""
-        wakes = sum(self.threads.wakes_per_second.get(thread, 0.0) for thread in threads)
-        return wakes * self.budget.hit_s / max(self.threads.cores, 1.0)
-
     def can_arm(self, threads: Iterable[int]) -> bool:
-        return self.overhead_share(threads) <= MAX_OVERHEAD_SHARE
+        return self.threads.overhead_share(threads, self.budget.hit_s) <= MAX_OVERHEAD_SHARE
 
     @property
     def can_arm_all(self) -> bool:
@@ -243,7 +238,7 @@ class Session:
 
     def call_counter(self, api: Api) -> CallCounter:
         return CallCounter(
-            self.recorder.code.modules,
+            self.recorder.code,
             self.probes,
             self.budget,
             self.threads,

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ class Threads:
         lately = self._read_at - _IDLE_S
         ran = [tid for tid, counters in self._counters.items() if counters.ran_at > lately]
         return ran or list(self._counters)
+
+    def overhead_share(self, armed: Iterable[int], hit_s: float) -> float:
+        """Loading a thread's breakpoints, each time that it wakes, costs as much as a hit."""
+        wakes = sum(self.wakes_per_second.get(thread, 0.0) for thread in armed)
+        return wakes * hit_s / max(self.cores, 1.0)
 
     @property
     def saturate_machine(self) -> bool:

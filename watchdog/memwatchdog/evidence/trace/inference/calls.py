@@ -10,10 +10,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
+from memwatchdog.model.frames import Frame
 
 
 class KeepingSite(NamedTuple):
-    """A site under the function."""
+    """A site at which the blamed library keeps blocks."""
 
     site: int
     caller: int
@@ -24,6 +25,7 @@ class KeepingSite(NamedTuple):
     """Of its allocations, those that stay. None where too few were seen to tell."""
     is_measured: bool = False
     """Whether its rate was brought to the growth of memory, and is not from samples alone."""
+    frames: tuple[Frame, ...] = ()
 
     @property
     def bytes_per_second(self) -> float:

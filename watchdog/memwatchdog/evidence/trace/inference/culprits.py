@@ -61,7 +61,7 @@ def _rank(culprit: Culprit) -> tuple[bool, float, float]:
 
 
 def keeping_sites(leaks: Iterable[SiteGroup], function: str | None) -> list[KeepingSite]:
-    """Return the sites under one function."""
+    """Return the sites under the function of that name, or under those that have none."""
     return [
         KeepingSite(
             one.site.number,
@@ -70,6 +70,7 @@ def keeping_sites(leaks: Iterable[SiteGroup], function: str | None) -> list[Keep
             _asked_bytes(one),
             _kept_share(one),
             is_measured=leak.scale != 1,
+            frames=one.site.call.frames,
         )
         for leak in leaks
         for one in leak.sites
