@@ -234,6 +234,9 @@ def test_a_sidecar_names_a_container_for_its_program_so_that_a_restart_keeps_the
 
     assert first == ["envoy", "trtserver", "trtserver"]
     assert names(proxy, running(20, "trtserver", "container c")) == ["envoy", "trtserver"]
+    assert names(shell := running(30, "sh", "container d")) == ["sh"]
+    assert names(shell, running(31, "trtserver", "container d", 9)) == ["sh", "trtserver"]
+    assert names(proxy, running(40, "envoy", "container e")) == ["envoy", "envoy (2)"]
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,8 @@ class IncidentManager:
     @property
     def are_saved(self) -> bool:
         """False while an open incident could not be written. Any thread may ask."""
-        return all(one.state is not IncidentState.UNSAVED for one in list(self._open.values()))
+        unsaved = (IncidentState.UNSAVED, IncidentState.SAVING_LATE)
+        return not any(one.state in unsaved for one in list(self._open.values()))
 
     def save_again(self) -> None:
         """Save what the disk refused before."""

@@ -86,7 +86,7 @@ class ServiceStatus:
     explanation: Explanation = UNEXPLAINED
     incident: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
-    """Its processes' namespace, pod and container. A value in which they differ is empty."""
+    """Its processes' namespace, pod and container. A value in which any have differed is empty."""
 
     @property
     def verdict(self) -> Verdict:

@@ -1,11 +1,14 @@
 """With no targets, sorts processes into services and gives those names that a person knows."""
 
 from collections.abc import Iterable, Mapping
+from itertools import count
 
 from memwatchdog.probe.languages import is_interpreter
 from memwatchdog.probe.matching import Candidate
 
 _MAX_ANCESTORS = 64
+_LAUNCHERS = {"sh", "ash", "bash", "dash", "sleep", "tini", "dumb-init", "catatonit"}
+"""They run before a container's own program does, and must not give it their name."""
 
 
 class Grouping:
@@ -43,26 +46,25 @@ class Grouping:
             return "/".join(labels[key] for key in ("namespace", "pod", "container"))
         if root.unit and root.unit != self._own_unit:
             return root.unit
-        return _program_name(root, taken)
+        name = root.script or root.name
+        return f"{name} ({root.pid})" if name in taken else name
 
     def _name_in_pod(
         self, found: Candidate, known: Mapping[int, Candidate], taken: set[str]
     ) -> str | None:
         """A sidecar sees only containers' ids, and those change at each restart.
 
-        So a container is named for its largest program, which is not the shell that started it.
+        So a container is named for its largest program.
         """
         if not found.unit or found.unit == self._own_unit:
             return None
         beside = [one for one in known.values() if one.unit == found.unit]
-        named = (self._names[key] for key in map(_identity, beside) if key in self._names)
-        largest = max(beside, key=lambda one: one.stat.rss_pages)
-        return next(named, None) or _program_name(_family(largest, known)[-1], taken)
-
-
-def _program_name(root: Candidate, taken: set[str]) -> str:
-    name = root.script or root.name
-    return f"{name} ({root.pid})" if name in taken else name
+        programs = [one for one in beside if one.name not in _LAUNCHERS] or beside
+        named = (self._names[key] for key in map(_identity, programs) if key in self._names)
+        root = _family(max(programs, key=lambda one: one.stat.rss_pages), known)[-1]
+        name = root.script or root.name
+        free = (one for n in count(1) if (one := f"{name} ({n})" if n > 1 else name) not in taken)
+        return self._names.setdefault(_identity(root), next(named, None) or next(free))
 
 
 def _identity(found: Candidate) -> tuple[int, int]:

@@ -143,10 +143,8 @@ class WatchedService:
         )
 
     def _shared_labels(self) -> tuple[tuple[str, str], ...]:
-        """They stay while it has no process, or its alert would fire anew at each restart."""
-        if not self._members:
-            return self._status.labels
-        shared: dict[str, str] = {}
+        """Past processes count too, or its alert would fire anew as replicas come and go."""
+        shared = dict(self._status.labels)
         for member in self._members.values():
             for name, value in member.status.labels:
                 shared[name] = value if shared.get(name, value) == value else ""
