@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -69,17 +70,18 @@ def test_a_leak_is_told_from_a_queue_of_any_length(life_s, seed):
     assert kept[1].bytes_per_second == pytest.approx(10_000, rel=0.3)
 
 
-@pytest.mark.parametrize(("life_s", "least_blamed"), [(2, 30), (60, 27)])
+@pytest.mark.parametrize(
+    ("life_s", "per_second", "is_blamed"), [(2, 10, 1), (60, 30, 1), (60, 10, 0)]
+)
 def test_beside_its_own_librarys_queue_a_leak_is_blamed_or_else_left_undecided(
-    life_s, least_blamed
+    life_s, per_second, is_blamed
 ):
     """Past the run's length, the error in the queue's rate can leave room for a second queue."""
-    sources = [Source("libleak.so", 100, life_s), Source("libleak.so", 10)]
-    runs = [findings(sources, seed) for seed in range(30)]
-
-    blamed = [[one.site.number for one in run.keepers] for run in runs]
-    assert blamed.count([1]) >= least_blamed
-    assert blamed.count([1]) + sum(len(run.undecided) == 2 for run in runs) == len(runs)
+    sources = [Source("libleak.so", 100, life_s), Source("libleak.so", per_second)]
+    for seed in range(15):
+        found = findings(sources, seed)
+        assert [one.site.number for one in found.keepers] == [1] * is_blamed
+        assert len(found.undecided) == 2 * (not is_blamed)
 
 
 def test_a_queue_as_slow_as_the_leak_is_told_by_who_releases():
@@ -94,7 +96,9 @@ def test_a_site_that_loses_some_of_its_blocks_keeps_that_share():
 
 def test_only_the_sizes_that_a_site_keeps_count():
     (keeper,) = simulate([Source("libleak.so", 20, 0.001, 0.5, released_bytes=2**24)]).values()
-    assert keeper.sizes.keys() == {1000}
+    assert (keeper.sizes.keys(), keeper.has_known_sizes) == ({1000}, True)
+    unseen = [replace(block, size_bytes=None) for block in keeper.blocks]
+    assert not keeper._replace(blocks=unseen).has_known_sizes
     assert keeper.bytes_per_second == pytest.approx(10_000, rel=0.25)
 
 
@@ -103,9 +107,9 @@ def test_queues_that_share_one_place_of_release_are_not_blamed(rates, seed):
     assert not simulate([Source("libq.so", rate, 60, releaser="libq.so") for rate in rates], seed)
 
 
-@given(seed=st.integers())
-def test_a_queue_is_not_blamed_where_young_blocks_are_released_at_the_same_place(seed):
-    sources = [Source("libq.so", 10, life_s, releaser="libq.so") for life_s in (60, 0.01)]
+@given(young=st.integers(1, 25), seed=st.integers())
+def test_a_queue_is_not_blamed_where_young_blocks_are_released_at_the_same_place(young, seed):
+    sources = [Source("libq.so", *pace, releaser="libq.so") for pace in ((10, 60), (young, 0.01))]
     assert not simulate(sources, seed)
     assert list(simulate([*sources, Source("libleak.so", 10)], seed)) == [2]
 

@@ -47,10 +47,12 @@ _RELEASES_MISSED = (
 def trace_gpu(inquiry: Inquiry, runtime: Runtime | None) -> GpuFindings | None:
     """Return None where no driver is loaded, and GPU memory is not known to grow."""
     if not (apis := find_driver_apis(inquiry.modules)):
-        return GpuFindings(notes=(_NO_DRIVER,)) if inquiry.hints.is_gpu else None
+        return GpuFindings(notes=(_NO_DRIVER,), remedy=None) if inquiry.hints.is_gpu else None
     access = available_method(inquiry.key.pid, best=inquiry.best)
     if access.method is Method.CENSUS:
-        return GpuFindings(notes=(f"GPU memory was not traced. {access.better}",), is_in_doubt=True)
+        return GpuFindings(
+            notes=(f"GPU memory was not traced. {access.better}",), is_in_doubt=True, remedy=None
+        )
     with runtime.frame_namer(inquiry) if runtime else nullcontext(FrameNamer()) as namer:
         found = _trace(inquiry, access, apis, namer.hook)
         return found._replace(leak=found.leak and namer.with_source(found.leak))
@@ -70,13 +72,13 @@ def _trace(
         seconds = _follow(inquiry, tracer, host)
         found = {recorder: find_keepers(recorder.ledger) for recorder in tracer.in_use}
         doubts = [note for each in found.values() for note in gpu_findings.doubts(each)]
-        queues = [note for each in found.values() for note in gpu_findings.queue_notes(each)]
-        notes = (*gpu_findings.caching_notes(inquiry.modules), *doubts, *queues)
+        caveats = [note for each in found.values() for note in gpu_findings.caveats(each)]
+        notes = (*gpu_findings.caching_notes(inquiry.modules), *doubts, *caveats)
         if not (groups := gpu_findings.by_library(found)):
-            obstacles = tuple(_obstacles(tracer, probes, seconds))
-            is_in_doubt = bool(doubts or obstacles)
-            outcome = obstacles if is_in_doubt else (_nothing_kept(tracer, seconds),)
-            return GpuFindings(None, (*outcome, *notes), is_in_doubt)
+            if obstacles := tuple(_obstacles(tracer, probes, seconds)):
+                return GpuFindings(notes=(*obstacles, *notes), is_in_doubt=True, remedy=None)
+            outcome = () if doubts else (_nothing_kept(tracer, seconds),)
+            return GpuFindings(notes=(*outcome, *notes), is_in_doubt=bool(doubts))
         leak = gpu_findings.as_leak(pid, access.method, groups, recorders)
         recorder, keepers = groups[0]
         counter = CallCounter(
@@ -121,7 +123,7 @@ def _follow(inquiry: Inquiry, tracer: DriverTracer, host: Profile) -> float:
 
 def _keeping_sites(keepers: list[Keeper], function: str | None) -> Iterator[KeepingSite]:
     for one in keepers:
-        if (call := one.site.call).function == function:
+        if (call := one.site.call).function == function and one.has_known_sizes:
             rate, size = one.blocks_per_second, one.block_bytes
             yield KeepingSite(
                 one.site.number, call.caller, rate, size, one.kept_share, frames=call.frames

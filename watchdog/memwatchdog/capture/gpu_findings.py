@@ -10,6 +10,7 @@ from memwatchdog.evidence.gpu.drivers import is_driver
 from memwatchdog.evidence.gpu.inference import Findings, Keeper
 from memwatchdog.evidence.gpu.recorder import DriverRecorder
 from memwatchdog.model.blame import Blame, Culprit, Finding, Hints, Method, Stack
+from memwatchdog.model.frames import Frame
 from memwatchdog.model.units import format_rate
 
 _USUAL_SHARE = 0.6
@@ -36,6 +37,8 @@ class GpuFindings(NamedTuple):
     """Whether GPU memory may be kept where we could not see it, or not prove it."""
     host_matters: bool = True
     """Whether there is more to look for: the host's memory grows, or a cache does."""
+    remedy: str | None = _OTHER_WAYS
+    """For when nobody is blamed. None where the notes have it."""
 
     @property
     def sole_leak(self) -> Blame | None:
@@ -45,7 +48,8 @@ class GpuFindings(NamedTuple):
         """Return what was found in the host's memory, with these findings added."""
         notes = (*self.notes, *host.notes)
         if self.leak:
-            return replace(_both(self.leak, host, hints), notes=notes)
+            theirs = map(_drivers_note, filter(_is_drivers, host.culprits))
+            return replace(_both(self.leak, host, hints), notes=(*notes, *theirs))
         if hints.is_gpu and host.finding is not Finding.LEAK:
             summary = "GPU memory grows, but nobody was shown to keep it"
         elif self.is_in_doubt and host.finding is Finding.NONE:
@@ -53,7 +57,7 @@ class GpuFindings(NamedTuple):
         else:
             return replace(host, notes=notes)
         return replace(
-            host, finding=Finding.INCONCLUSIVE, summary=summary, remedy=_OTHER_WAYS, notes=notes
+            host, finding=Finding.INCONCLUSIVE, summary=summary, remedy=self.remedy, notes=notes
         )
 
 
@@ -62,13 +66,20 @@ def _both(gpu: Blame, host: Blame, hints: Hints) -> Blame:
     others = tuple(one for one in host.culprits if not _is_drivers(one))
     is_faster = (host.growth_bytes_per_second or 0) > (gpu.growth_bytes_per_second or 0)
     is_asked_for = hints.bytes_per_second or (is_faster and not hints.is_gpu)
-    if host.finding is Finding.LEAK and others == host.culprits and is_asked_for:
+    if host.finding is Finding.LEAK and is_asked_for and others[:1] == host.culprits[:1]:
         return replace(host, culprits=(*others, *gpu.culprits))
     return replace(gpu, culprits=(*gpu.culprits, *others), objects=host.objects)
 
 
 def _is_drivers(culprit: Culprit) -> bool:
-    return any(is_driver(frame) for stack in culprit.stacks[:1] for frame in stack.frames)
+    return is_driver(Frame(culprit.library, 0))
+
+
+def _drivers_note(driver: Culprit) -> str:
+    return (
+        f"{driver.library} also keeps {format_rate(driver.bytes_per_second)} of the host's memory, "
+        "probably for those blocks."
+    )
 
 
 Group = tuple[DriverRecorder, list[Keeper]]
@@ -125,13 +136,14 @@ def _culprit(recorder: DriverRecorder, keepers: list[Keeper], whole: float) -> C
     )
     sizes = sum((one.sizes for one in keepers), Counter[int]())
     size, count = sizes.most_common(1)[0]
+    is_usual = count > _USUAL_SHARE * sizes.total()
     return Culprit(
         keepers[0].site.call.library,
         _rate(keepers),
         _rate(keepers) / whole,
         stacks,
         stacks[0].frames[0].build_id,
-        size if count > _USUAL_SHARE * sizes.total() else None,
+        size if is_usual and all(one.has_known_sizes for one in keepers) else None,
         memory=recorder.api.family.memory,
     )
 
@@ -150,7 +162,12 @@ def caching_notes(modules: Modules) -> Iterator[str]:
         )
 
 
-def queue_notes(found: Findings) -> Iterator[str]:
+def caveats(found: Findings) -> Iterator[str]:
+    for library in sorted({k.site.call.library for k in found.keepers if not k.has_known_sizes}):
+        yield (
+            f"{library} takes blocks of several sizes, and which of them it keeps was not seen. "
+            "The rate is for the smallest, so the true one may be far higher."
+        )
     for one in found.queues[:1]:
         yield (
             f"{_holds(one)} for longer than this run, but as many older blocks are released. "

@@ -20,8 +20,8 @@ _MOST = 0.6
 """Where some handles may be those of other calls, a site must keep this share to be blamed."""
 _ALIKE = 2.0
 """A site and the place that releases its blocks have rates within this factor, sampling and all."""
-_PACE_ERROR = 0.3
-"""A rate from sampled turns can be off by this share, however many calls it rests on."""
+_PACE_ERROR, _POOL_PACE_ERROR = 0.05, 0.3
+"""A rate can be off by this share however many calls it rests on. A pool's threads take turns."""
 
 
 class Keeper(NamedTuple):
@@ -29,6 +29,12 @@ class Keeper(NamedTuple):
     blocks: list[GpuBlock]
     blocks_per_second: float
     kept_share: float
+
+    @property
+    def has_known_sizes(self) -> bool:
+        """A size is seen only where the call's entry and its return were armed together."""
+        is_uniform = not self.site.released or len(self.site.sizes) == 1
+        return is_uniform or any(block.size_bytes is not None for block in self.blocks)
 
     @property
     def sizes(self) -> Counter[int]:
@@ -120,8 +126,12 @@ def _unmatched_per_second(ledger: Ledger, place: ReleaseSite, candidates: list[K
         elif not site.followed and site.call.library == place.library:
             young[site] = ledger.calls_per_second(site)  # None of its handles could be read.
     rest = place.releases / (ledger.traced_s or math.inf) - sum(young.values())
-    slack = _PACE_ERROR * sum(young.values()) + THRESHOLDS.sampling_errors * _error(young.items())
-    return rest if rest > slack else 0.0
+    bias = sum(_pace_error(site) * rate for site, rate in young.items())
+    return rest if rest > bias + _noise(young.items()) else 0.0
+
+
+def _pace_error(site: GpuSite) -> float:
+    return _POOL_PACE_ERROR if len({thread for _, thread in site.calls}) > 1 else _PACE_ERROR
 
 
 def _may_feed(per_second: float, candidates: list[Keeper]) -> set[GpuSite]:
@@ -135,14 +145,15 @@ def _may_feed(per_second: float, candidates: list[Keeper]) -> set[GpuSite]:
         """Much faster sites may account for all the releases, too closely to leave any for this."""
         faster = [(site, theirs) for site, theirs in rates.items() if theirs > rate * _ALIKE]
         rest = per_second - sum(theirs for _, theirs in faster)
-        return max(abs(rest), _error(faster)) >= rate / _ALIKE
+        return max(abs(rest), _noise(faster)) >= rate / _ALIKE
 
     return {site for site, rate in rates.items() if has_room_for(rate)}
 
 
-def _error(rates: Iterable[tuple[GpuSite, float]]) -> float:
-    """Return the standard error of a sum of rates, each from its site's counted calls."""
-    return math.hypot(*(rate / math.sqrt(site.calls.total() or 1) for site, rate in rates))
+def _noise(rates: Iterable[tuple[GpuSite, float]]) -> float:
+    """Return how far off a sum of rates may be, each from its site's counted calls."""
+    errors = (rate / math.sqrt(site.calls.total() or 1) for site, rate in rates)
+    return THRESHOLDS.sampling_errors * math.hypot(*errors)
 
 
 def is_settled(ledger: Ledger) -> bool:
