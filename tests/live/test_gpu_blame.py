@@ -5,8 +5,14 @@ import sys
 import pytest
 
 from memwatchdog.capture.conclusions import TOO_MANY_WAKES
-from memwatchdog.model.blame import Method
-from tests.support.blame import PROGRAMS, cuda_driver, cuda_flags, grade, library, needs, start_case
+from memwatchdog.capture.gpu import trace_gpu
+from memwatchdog.evidence.elf.module import Modules
+from memwatchdog.evidence.memory import Memory
+from memwatchdog.evidence.runtimes.base import Inquiry
+from memwatchdog.evidence.trace.threads import Threads
+from memwatchdog.model.blame import Hints, Method
+from memwatchdog.probe.procfs import ProcFS
+from tests.support.blame import cuda_driver, cuda_flags, grade, library, needs, start_case
 from tests.support.daemon import QUICK, leaking_gpu, target
 from tests.support.receiver import Receiver
 from tests.support.specimens import SOURCES
@@ -49,12 +55,17 @@ def test_a_leak_of_the_hosts_memory_is_named_beside_a_faster_one_of_the_gpus(sta
     assert named == [("libengine.so", "gpu"), ("libvendor.so", "host")], found
 
 
-def test_tracing_ends_early_and_says_so_where_the_threads_wake_too_often(start):
+def test_tracing_ends_early_and_says_so_where_the_threads_wake_too_often(start, monkeypatch):
+    """How many wakes are too many depends on the machine, so their cost is given."""
     needs(Method.BREAKPOINTS)
-    specimen = start(*PROGRAMS["cuda-pool"](), 900, 10, "main", "engine_device")
-    found = memwatchdog_json("blame", specimen.pid, "--duration", "15")
-    assert found["finding"] == "inconclusive", found
-    assert TOO_MANY_WAKES in found["notes"]
+    monkeypatch.setattr(Threads, "overhead_share", lambda *_: 0.2)
+    procfs, pid = ProcFS(), start_case("cuda-device", start).pid
+    modules, best = Modules(procfs, Memory(pid)), Method.BREAKPOINTS
+    inquiry = Inquiry(procfs, procfs.key(pid), modules, 45, lambda *_: None, best, Hints(), False)
+
+    found = trace_gpu(inquiry, None)
+
+    assert (found.leak, found.is_in_doubt, found.notes[0]) == (None, True, TOO_MANY_WAKES)
 
 
 def blame_python(start, kind, engine, duration):

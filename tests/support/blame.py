@@ -138,6 +138,7 @@ GPU = {
     "cuda-slow": _engine("engine_device", "-e 400"),
     "cuda-short-threads": _engine("engine_device", "-e 40 -t short"),
     "cuda-workers": Case("cuda-pool 64 2000 workers engine_batch", "libengine.so", "engine_batch"),
+    "cuda-pool": Case("cuda-pool 400 1000 main engine_device", "libengine.so", "engine_device"),
     **{f"opencl-{k}": _filter(f"filter_{k.replace('-', '_')}") for k in _OPENCL_KINDS.split()},
 }
 for _name, _case in GPU.items():

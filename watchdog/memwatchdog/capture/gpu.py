@@ -32,6 +32,8 @@ _TIME_SHARE = 0.6
 """Of the run. The breakpoints are then needed for the host's memory."""
 _SILENCE_SHARE = 0.25
 """A driver that is not asked for memory in this share of the run is left alone."""
+_ENOUGH_THREADS = 0.25
+"""With a smaller share of the threads traced at a time, the silence must last longer."""
 _SHORTEST_SILENCE_S, _SHORTEST_RUN_S = 3.0, 8.0
 """Where the host's memory grows, we turn to it this soon if the driver is idle, or is balanced."""
 _NO_DRIVER = (
@@ -111,10 +113,11 @@ def _follow(inquiry: Inquiry, tracer: DriverTracer, host: Profile) -> float:
         if tracer.in_use:
             is_balanced = all(is_settled(recorder.ledger) for recorder in tracer.in_use)
             is_done = host_grows and is_balanced and seconds > _SHORTEST_RUN_S
+        elif host_grows:
+            is_done = seconds > _SHORTEST_SILENCE_S
         else:
-            is_done = seconds > (
-                _SHORTEST_SILENCE_S if host_grows else _SILENCE_SHARE * inquiry.duration_s
-            )
+            heard_s = seconds * min(tracer.sampled_share / _ENOUGH_THREADS, 1)
+            is_done = heard_s > _SILENCE_SHARE * inquiry.duration_s
         if is_done and not inquiry.hints.is_gpu:
             break
     tracer.stop()
@@ -145,4 +148,6 @@ def _obstacles(tracer: DriverTracer, probes: ProbeSet, seconds: float) -> Iterat
 
 def _nothing_kept(tracer: DriverTracer, seconds: float) -> str:
     what = "was seen to be kept" if tracer.in_use else "was allocated"
-    return f"No GPU memory {what} in {format_duration(seconds)}."
+    where = f", with {tracer.sampled_share:.0%} of the threads traced at a time"
+    is_thin = tracer.sampled_share < _ENOUGH_THREADS
+    return f"No GPU memory {what} in {format_duration(seconds)}{where * is_thin}."

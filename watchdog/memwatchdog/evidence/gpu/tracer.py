@@ -25,7 +25,8 @@ _SLICE_S = (0.08, 0.24)
 _UPROBE_SLICE_S = (0.4, 0.9)
 _RESERVE = 0.4  # The credit that allocations may not spend, since releases matter more.
 _READY_CREDIT = 0.8
-_MAX_SAMPLED_THREADS = 32
+_USUAL_OTHERS, _MOST_OTHERS = 32, 128
+"""Threads a turn that are not known to call the driver. More are tried until a first one is."""
 _MAX_SAMPLE_BYTES = 4 * MIB
 _RELEASE_STACK_BYTES = 2 * KIB  # Enough to get out of the driver's runtime, and to the library.
 _SHORTEST_BURST, _LONGEST_BURST = 4, 32
@@ -57,6 +58,8 @@ class DriverTracer:
         """How often the releases could not be followed."""
         self.is_too_costly = False
         """Whether tracing ended because the armed threads wake so often."""
+        self.sampled_share = 1.0
+        """Of the running threads, those on which allocations are looked for at one time."""
         self._burst = _SHORTEST_BURST
         self._overhead_s, self._polled_at = 0.0, time.monotonic()
 
@@ -143,12 +146,16 @@ class DriverTracer:
         if self._probes.inheritance(self._threads):
             return self._threads.list_all()
         stack_bytes = max(each.stacks.stack_bytes for each in self._recorders)
-        room = _MAX_SAMPLE_BYTES // (stack_bytes * self._burst)
+        ring_bytes = min(_MAX_SAMPLE_BYTES, self._probes.rings.memory_bytes // 2)
+        room = max(ring_bytes // (stack_bytes * self._burst), 2)
         running = set(self._threads.running())
         known = running & set().union(*(each.calling_threads for each in self._recorders))
-        for_others = min(max(room - len(known), room // 2), _MAX_SAMPLED_THREADS)
-        others = _some(running - known, for_others)
-        return sorted([*others, *_some(known, room - len(others))])
+        others = _some(running - known, min(max(room - len(known), room // 2), _MOST_OTHERS))
+        if known or self._threads.overhead_share(others, self._budget.hit_s) > CORE_SHARE / 2:
+            others = others[:_USUAL_OTHERS]
+        chosen = sorted([*others, *_some(known, room - len(others))])
+        self.sampled_share = len(chosen) / len(running) if running else 1.0
+        return chosen
 
     def _weights(self) -> dict[Probe, float]:
         weights: dict[Probe, float] = {}
