@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memwatchdog.evidence.trace.inference.calls import CallWindow, KeepingSite, per_call
+from memwatchdog.evidence.trace.inference.calls import CallWindow, KeepingSite, KeptShares, per_call
 
 HIT_S = 8e-6
 CALLER = 0x1234
@@ -60,3 +60,19 @@ def test_a_sample_of_threads_stands_for_the_pool():
 def test_a_function_that_was_entered_once_has_no_figure():
     sites = [KeepingSite(0, CALLER, 20, 1000, 1.0)]
     assert per_call([window([0.5], 6.5)], sites, {CALLER}, HIT_S) is None
+
+
+@given(every=st.integers(2, 200), seed=st.integers())
+def test_the_share_that_a_site_keeps_is_found_from_short_runs_of_hits(every, seed):
+    rng, site = random.Random(seed), KeepingSite(0, CALLER, 500, 1000, None, hits_to_outlive=6)
+    shares = KeptShares([site])
+    assert shares.given_to(site).kept_share is None
+
+    while shares.kept.total() < 100:
+        hits, address, first = [], 4096, rng.randrange(every)
+        for call in range(first, first + 300):
+            hits += [(0, address), (None, 1)] + [(None, address)] * bool(call % every)
+            address += 1008 * (not call % every)
+        shares.add(hits[: rng.randrange(400, 600)])
+
+    assert shares.given_to(site).kept_share == pytest.approx(1 / every, rel=0.2)

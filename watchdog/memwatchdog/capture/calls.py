@@ -27,7 +27,9 @@ def with_calls(
     with suppress(ProcessGone):
         entry = worst and entry_of(worst.frames)
         sites = [site for site in sites if entry_of(site.frames) == entry]
-        if entry and sites and (each := counter.measure(entry.address, sites, threads, seconds)):
+        if not (entry and sites):
+            return found
+        if each := counter.measure(entry.address, sites, threads, seconds, deadline):
             if all(entry_of(stack.frames) == entry for stack in first.stacks):
                 first = _at_counted_pace(first, sites, each)
             first = replace(

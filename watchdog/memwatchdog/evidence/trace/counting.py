@@ -1,9 +1,10 @@
 """Counts the calls of one function, beside the allocations of the sites under it."""
 
+import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,13 @@ from memwatchdog.evidence.elf.code import Code
 from memwatchdog.evidence.elf.demangle import demangle
 from memwatchdog.evidence.trace.apis import Probe, Role
 from memwatchdog.evidence.trace.budget import Budget, share_out
-from memwatchdog.evidence.trace.inference.calls import CallWindow, KeepingSite, PerCall, per_call
+from memwatchdog.evidence.trace.inference.calls import (
+    CallWindow,
+    KeepingSite,
+    KeptShares,
+    PerCall,
+    per_call,
+)
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.samples import Hit
@@ -66,11 +73,15 @@ class CallCounter:
     stack_bytes: int
     site_of: Callable[[Hit], int | None]
     check: Callable[[], None]
+    releases: Sequence[Probe] = ()
 
     def measure(
-        self, entry: int, sites: Sequence[KeepingSite], known: set[int], seconds: float
+        self, entry: int, sites: Sequence[KeepingSite], known: set[int], seconds: float, end: float
     ) -> PerCall | None:
-        """`known` are the threads that were seen to leak. It takes at most so many seconds."""
+        """`known` are the threads that were seen to leak.
+
+        Counting takes at most so many seconds. What else the figure needs may go on until `end`.
+        """
         rates: defaultdict[int, float] = defaultdict(float)
         for site in sites:
             rates[site.caller] += site.bytes_per_second
@@ -84,7 +95,47 @@ class CallCounter:
             is_enough = hits >= _ENOUGH_SITE_HITS and time.monotonic() > started + _SHORTEST_S
             if is_enough or self.probes.uses_uprobes or not any(one.is_cut for one in latest):
                 break
-        return per_call(windows, sites, callers, self.budget.hit_s)
+        found = per_call(windows, sites, callers, self.budget.hit_s)
+        unsure = [
+            s for s in sites if s.caller in callers and s.hits_to_outlive and not s.kept_share
+        ]
+        if found or not (unsure and windows and self.releases) or self.probes.uses_uprobes:
+            return found
+        shares = self._kept_shares(unsure, list(weights), end)
+        return per_call(windows, list(map(shares.given_to, sites)), callers, self.budget.hit_s)
+
+    def _kept_shares(self, sites: list[KeepingSite], threads: list[int], end: float) -> KeptShares:
+        """Where a probe slows a function too much to time it, only these shares give the figure."""
+        worst_first = sorted(sites, key=lambda site: -site.bytes_per_second)
+        callers = list(dict.fromkeys(site.caller for site in worst_first))
+        callers = callers[: max(self.probes.slots - len(self.releases), 0)]
+        hits, shares = self._most_hits, KeptShares(sites)
+        wanted = [(Probe(at, Role.SITE), hits // len(callers), self.stack_bytes) for at in callers]
+        wanted += [(probe, hits, 8) for probe in self.releases]
+        while shares.kept.total() < THRESHOLDS.enough_kept_blocks and self._await_credit(end):
+            armed, seen = self._arm(wanted, threads), list[Hit]()
+            start = time.monotonic()
+            while time.monotonic() < end and not self._is_cut(armed):
+                seen += self._hits()
+            self.probes.disarm(*armed)
+            runs: defaultdict[int, list[tuple[int | None, int]]] = defaultdict(list)
+            for hit in (*seen, *self._hits()):
+                if start <= hit.time <= min(each.until_on(hit.thread) for each in armed):
+                    if hit.probe.role is Role.RELEASE:
+                        runs[hit.thread].append((None, hit.arguments[0]))
+                    elif hit.result:
+                        runs[hit.thread].append((self.site_of(hit), hit.result))
+            for run in runs.values():
+                # A run tends to start with a batch, and a leak may be in step with those.
+                shares.add(run[random.randrange(len(run) // 2 + 1) :])
+        return shares
+
+    @property
+    def _most_hits(self) -> int:
+        return min(self.budget.burst_hits // 2, _MAX_SAMPLE_BYTES // self.stack_bytes)
+
+    def _is_cut(self, armed: list[Armed]) -> bool:
+        return self.budget.credit < 0 or any(a.exhausted or a.ended_at < math.inf for a in armed)
 
     def _weights(self, known: set[int]) -> dict[int, float]:
         """Take a sample of the threads that leaked, and one of the others."""
@@ -107,11 +158,9 @@ class CallCounter:
         self.check()
         return [each for each in self.probes.poll()[0] if isinstance(each, Hit)]
 
-    def _arm(self, entry: int, callers: set[int], weights: dict[int, float]) -> list[Armed]:
-        hits = min(self.budget.burst_hits // 2, _MAX_SAMPLE_BYTES // self.stack_bytes)
-        even = dict.fromkeys(weights, 1.0)
-        wanted = [(Probe(at, Role.SITE), hits // len(callers), self.stack_bytes) for at in callers]
-        wanted.append((Probe(entry, Role.ENTRY), hits, 8))  # The first probe sizes a thread's ring.
+    def _arm(self, wanted: list[tuple[Probe, int, int]], threads: Iterable[int]) -> list[Armed]:
+        """Take each probe with its hits and its bytes of stack. The first sizes a thread's ring."""
+        even = dict.fromkeys(threads, 1.0)
         armed = [
             self.probes.prepare(
                 probe,
@@ -128,7 +177,10 @@ class CallCounter:
     def _count(
         self, entry: int, callers: set[int], weights: dict[int, float], end: float
     ) -> Iterator[CallWindow]:
-        armed, calls = self._arm(entry, callers, weights), defaultdict[int, list[float]](list)
+        most = self._most_hits
+        wanted = [(Probe(at, Role.SITE), most // len(callers), self.stack_bytes) for at in callers]
+        wanted.append((Probe(entry, Role.ENTRY), most, 8))
+        armed, calls = self._arm(wanted, weights), defaultdict[int, list[float]](list)
         start, allocations = time.monotonic(), defaultdict[int, list[tuple[float, int]]](list)
 
         def note(hits: list[Hit]) -> None:
@@ -139,16 +191,13 @@ class CallCounter:
                 elif hit.probe.role is Role.SITE and (site := self.site_of(hit)) is not None:
                     allocations[thread].append((hit.time, site))
 
-        def is_cut() -> bool:
-            return self.budget.credit < 0 or any(a.exhausted or a.ended_at < end for a in armed)
-
-        while (now := time.monotonic()) < end and not is_cut():
+        while (now := time.monotonic()) < end and not self._is_cut(armed):
             note(self._hits())
             counted = sum(map(len, calls.values()))
             is_never_called = not counted and sum(map(len, allocations.values())) > _ENOUGH_CALLS
             if now > start + _SHORTEST_S and (counted >= _ENOUGH_CALLS or is_never_called):
                 break
-        was_cut = is_cut()
+        was_cut = self._is_cut(armed)
         self.probes.disarm(*armed)
         note(self._hits())
         for thread, weight in ({0: 1.0} if self.inherit_on else weights).items():

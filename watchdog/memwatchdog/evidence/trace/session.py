@@ -246,6 +246,7 @@ class Session:
             self.recorder.stack_bytes,
             partial(self.recorder.site_of, api),
             self.check,
+            self.releases_of(api),
         )
 
     def some_running(self, count: int) -> list[int]:

@@ -26,6 +26,8 @@ class KeepingSite(NamedTuple):
     is_measured: bool = False
     """Whether its rate was brought to the growth of memory, and is not from samples alone."""
     frames: tuple[Frame, ...] = ()
+    hits_to_outlive: int | None = None
+    """Where it releases at once or never: after so many of its thread's hits, a block is kept."""
 
     @property
     def bytes_per_second(self) -> float:
@@ -51,6 +53,30 @@ class PerCall(NamedTuple):
     bytes: float
     calls_per_second: float
     calls: int
+
+
+class KeptShares:
+    """Tallies what share of its blocks each site keeps, for those that release at once or never."""
+
+    def __init__(self, sites: Sequence[KeepingSite]) -> None:
+        self._margins = {one.site: one.hits_to_outlive for one in sites if one.hits_to_outlive}
+        self._seen: Counter[int] = Counter()
+        self.kept: Counter[int] = Counter()
+
+    def add(self, hits: Sequence[tuple[int | None, int]]) -> None:
+        """Take one thread's unbroken run of (site, address). A release has no site."""
+        live: dict[int, int] = {}
+        for position, (site, address) in enumerate(hits):
+            live.pop(address, None)
+            if site in self._margins and position + self._margins[site] < len(hits):
+                live[address] = site
+                self._seen[site] += 1
+        self.kept.update(live.values())
+
+    def given_to(self, site: KeepingSite) -> KeepingSite:
+        if (kept := self.kept[site.site]) < THRESHOLDS.min_kept_blocks:
+            return site
+        return site._replace(kept_share=kept / self._seen[site.site])
 
 
 def per_call(

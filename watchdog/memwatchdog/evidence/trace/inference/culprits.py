@@ -1,5 +1,6 @@
 """The leaks by library and stack, as users see them, with their shares of the measured growth."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from statistics import fmean
@@ -71,6 +72,7 @@ def keeping_sites(leaks: Iterable[SiteGroup], function: str | None) -> list[Keep
             _kept_share(one),
             is_measured=leak.scale != 1,
             frames=one.site.call.frames,
+            hits_to_outlive=_hits_to_outlive(one),
         )
         for leak in leaks
         for one in leak.sites
@@ -84,6 +86,12 @@ def _asked_bytes(survivors: Survivors) -> float:
     chunks = (block.size for block in survivors.blocks if block.size)
     sizes = [max((size for size in asked if _pads(size, one)), default=one) for one in chunks]
     return fmean(sizes) if sizes else survivors.block_bytes
+
+
+def _hits_to_outlive(survivors: Survivors) -> int | None:
+    site = survivors.site
+    is_prompt = not site.late_releases and site.longest_life_s < THRESHOLDS.moment_s
+    return math.ceil(site.hits_to_outlive) if is_prompt and not site.is_spotless else None
 
 
 def _kept_share(survivors: Survivors) -> float | None:

@@ -104,6 +104,8 @@ class BlameThresholds:
     """With fewer, the ratio of allocations to calls is too coarse to stand alone."""
     min_kept_blocks: int = 20
     """So many must have survived at a site that also releases, to tell what share it keeps."""
+    enough_kept_blocks: int = 100
+    """With these, that share is known to within 10%."""
     exact_share: float = 0.9
     """Sites that keep this much of the leak, and release nothing, give the figure by themselves."""
     max_counting_slowdown: float = 0.15
