@@ -44,13 +44,13 @@ def test_the_caller_above_the_driver_is_named_and_never_the_decoy(start, case, a
 
 def test_workers_that_release_in_bursts_from_deep_stacks_are_followed(start):
     needs(Method.BREAKPOINTS)
-    found = memwatchdog_json("blame", start_case("cuda-workers", start).pid, "--duration", "22")
+    found = memwatchdog_json("blame", start_case("cuda-workers", start).pid)
     assert grade("cuda-workers", found) == "right", found
 
 
 def test_a_leak_of_the_hosts_memory_is_named_beside_a_faster_one_of_the_gpus(start):
     needs(Method.BREAKPOINTS)
-    found = memwatchdog_json("blame", start_case("cuda-and-host", start).pid, "--duration", "30")
+    found = memwatchdog_json("blame", start_case("cuda-and-host", start).pid)
     named = [(one["library"], one["memory"]) for one in found["culprits"]]
     assert named == [("libengine.so", "gpu"), ("libvendor.so", "host")], found
 
