@@ -115,11 +115,6 @@ def test_an_upgrade_that_reuses_the_first_releases_values_gives_the_same_pod(mod
     assert pod(values, chart=chart) == pod(values)
 
 
-def test_a_daemonset_refuses_the_name_of_an_apps_container():
-    done = template({"mode": "daemonset", "sidecar": {"appContainer": "app"}})
-    assert (done.returncode, "set appArmorProfile" in done.stderr) == (1, True)
-
-
 def test_each_pod_keeps_its_incidents_in_its_own_folder_of_the_claim():
     spec = pod({"evidence": {"existingClaim": "leaks"}})
 

@@ -16,9 +16,6 @@
 {{- if and $captures (not .Values.targets) -}}
   {{- fail "The capture profile attaches only to named processes: add `targets`" -}}
 {{- end -}}
-{{- if and .Values.sidecar.appContainer (eq .Values.mode "daemonset") -}}
-  {{- fail "sidecar.appContainer does nothing for a DaemonSet: remove it. To read limits that AppArmor hides, set appArmorProfile" -}}
-{{- end -}}
 
 {{- $targets := list -}}
 {{- range deepCopy .Values.targets -}}
@@ -49,7 +46,7 @@ env:
   {{- if and (eq .Values.mode "daemonset") (not .Values.settings.host_name) }}
   - {name: MEMWATCHDOG_HOST_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
   {{- end }}
-  {{- if and .Values.sidecar.appContainer (not .Values.settings.fallback_limit) }}
+  {{- if and (eq .Values.mode "sidecar") .Values.sidecar.appContainer (not .Values.settings.fallback_limit) }}
   - name: APP_LIMIT_BYTES
     valueFrom:
       resourceFieldRef: {containerName: {{ quote .Values.sidecar.appContainer }}, resource: limits.memory}
