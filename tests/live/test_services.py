@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from memwatchdog.probe.cgroups import Cgroup, read_oom_kills
 from tests.support.daemon import QUICK, RATE, leaker, target
 from tests.support.receiver import Receiver
 from tests.support.servers import gunicorn, gunicorn_command, load
@@ -97,7 +98,8 @@ def test_check_fails_gunicorn_whose_recycling_hides_a_leak():
     assert "restarts hide a leak" in found["message"]
 
 
-def test_one_oom_kill_among_four_workers_is_one_and_follows_the_clear(limited, start, daemon):
+def test_of_four_workers_only_those_that_the_kernel_counted_are_oom_kills(limited, start, daemon):
+    """That is one, or more if a sibling faults before the first victim's memory is free."""
     pool = f"""echo $$ > {limited}/cgroup.procs; exec 3<&0
         for rate in 1e6 1e6 1e6 3e6; do "$1" heap $rate <&3 & done
         wait -n; kill -9 $(jobs -p)"""
@@ -107,15 +109,18 @@ def test_one_oom_kill_among_four_workers_is_one_and_follows_the_clear(limited, s
         start(need("bash"), "-c", pool, "bash", leaker("oom-worker"))
         largest = watchdog.service("app", is_leaking)["witness"]
 
-        watchdog.expect("process ended", count=3)
-        watchdog.expect("webhook done", about="oom_killed")
+        wait_for(lambda: not (limited / "cgroup.procs").read_text(), timeout=60)
+        version = 2 if (limited / "cgroup.controllers").exists() else 1
+        kills = read_oom_kills(Cgroup("pool", str(limited), version))
+        watchdog.expect("process ended", count=4 - kills)
+        watchdog.expect("webhook done", about="oom_killed", count=kills)
         watchdog.expect("webhook done", about="clear", count=len(watchdog.incidents()))
         posts = list(receiver.posts.queue)
 
-    assert [event["pid"] for event in watchdog.events("process OOM-killed")] == [largest]
-    assert watchdog.metric("oom_kills_total") == 1
+    victims = [event["pid"] for event in watchdog.events("process OOM-killed")]
+    assert (victims[0], len(victims), watchdog.metric("oom_kills_total")) == (largest, kills, kills)
     assert not watchdog.events("leaks in every life")
-    assert [post["pid"] for post in posts if post["event"] == "oom_killed"] == [largest]
+    assert [post["pid"] for post in posts if post["event"] == "oom_killed"] == victims
     assert posts[-1]["event"] == "oom_killed", "or the last word would resolve the page"
 
 
