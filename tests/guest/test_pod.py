@@ -172,8 +172,13 @@ def test_the_evidence_came_before_the_oom_kill_which_is_recorded(doomed):
     assert doomed.expect("evidence captured", count=3)["timestamp"] < kill["timestamp"]
     (kills,) = doomed.series("oom_kills_total")
     assert kills.value >= 1  # The app is restarted, and leaks again.
-    containers = until(doomed.containers, lambda now: now["app"]["restartCount"])
-    assert containers["app"]["lastState"]["terminated"]["reason"] == "OOMKilled"
+
+    def last_end(now):
+        """The kubelet has it under `state` until the restart, and under `lastState` after."""
+        return (now["app"]["lastState"] | now["app"]["state"]).get("terminated")
+
+    containers = until(doomed.containers, last_end)
+    assert last_end(containers)["reason"] == "OOMKilled"
     assert containers["memwatchdog"]["restartCount"] == 0
 
 
