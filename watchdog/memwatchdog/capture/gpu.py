@@ -24,6 +24,7 @@ from memwatchdog.evidence.trace.inference.profile import Profile
 from memwatchdog.evidence.trace.meter import Meter
 from memwatchdog.evidence.trace.probes import ProbeSet
 from memwatchdog.evidence.trace.recorder import FrameHook
+from memwatchdog.evidence.trace.stints import Stints
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.blame import Method
 from memwatchdog.model.units import format_duration
@@ -83,16 +84,15 @@ def _trace(
             return GpuFindings(notes=(*outcome, *notes), is_in_doubt=bool(doubts))
         leak = gpu_findings.as_leak(pid, access.method, groups, recorders)
         recorder, keepers = groups[0]
-        counter = CallCounter(
-            code,
+        stints = Stints(
             probes,
             budget,
-            threads,
             probes.inheritance(threads),
             recorder.stacks.stack_bytes,
             partial(recorder.stacks.site_of, recorder.api),
             pacer.check,
         )
+        counter = CallCounter(code, threads, stints)
         sites = list(_keeping_sites(keepers, leak.culprits[0].function))
         leak = with_calls(leak, counter, sites, recorder.threads, pacer.deadline)
     return GpuFindings(leak, notes, host_matters=_host_grows(inquiry, host) or bool(doubts))

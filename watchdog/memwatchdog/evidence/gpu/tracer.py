@@ -13,11 +13,17 @@ from collections.abc import Callable, Iterator
 from memwatchdog.evidence.gpu.ledger import Stretch
 from memwatchdog.evidence.gpu.recorder import READ_EVERY_S, DriverRecorder
 from memwatchdog.evidence.trace.apis import Probe, Role
-from memwatchdog.evidence.trace.budget import CORE_SHARE, MAX_OVERHEAD_SHARE, Budget, share_out
+from memwatchdog.evidence.trace.budget import (
+    CORE_SHARE,
+    MAX_OVERHEAD_SHARE,
+    OVERDRAFT_S,
+    Budget,
+    share_out,
+)
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.rotation import Rotation
 from memwatchdog.evidence.trace.samples import CodeMapped
-from memwatchdog.evidence.trace.threads import Threads
+from memwatchdog.evidence.trace.threads import Threads, some
 from memwatchdog.model.units import KIB, MIB
 
 _TICK_S = 0.025
@@ -31,7 +37,6 @@ _MAX_SAMPLE_BYTES = 4 * MIB
 _RELEASE_STACK_BYTES = 2 * KIB  # Enough to get out of the driver's runtime, and to the library.
 _SHORTEST_BURST, _LONGEST_BURST = 4, 32
 """Calls in a row that every armed thread has room for. It doubles when a thread makes more."""
-_FEWEST_OVERHEAD_S = 0.15  # Less may be a passing flurry of wakes.
 # How often each kind of probe gets its turn, relative to the others.
 _SUSPECT = 12.0  # It gives the handles of a site that may be leaking.
 _IN_USE = 3.0
@@ -76,7 +81,7 @@ class DriverTracer:
         started = time.monotonic()
         while (seconds := time.monotonic() - started) < duration_s:
             allowed_s = min(MAX_OVERHEAD_SHARE * seconds, CORE_SHARE * duration_s)
-            if self._overhead_s > max(allowed_s, _FEWEST_OVERHEAD_S):
+            if self._overhead_s > max(allowed_s, OVERDRAFT_S):
                 self.is_too_costly = True
                 return
             self._threads.refresh()
@@ -150,10 +155,10 @@ class DriverTracer:
         room = max(ring_bytes // (stack_bytes * self._burst), 2)
         running = set(self._threads.running())
         known = running & set().union(*(each.calling_threads for each in self._recorders))
-        others = _some(running - known, min(max(room - len(known), room // 2), _MOST_OTHERS))
+        others = some(running - known, min(max(room - len(known), room // 2), _MOST_OTHERS))
         if known or self._threads.overhead_share(others, self._budget.hit_s) > CORE_SHARE / 2:
             others = others[:_USUAL_OTHERS]
-        chosen = sorted([*others, *_some(known, room - len(others))])
+        chosen = sorted([*others, *some(known, room - len(others))])
         self.sampled_share = len(chosen) / len(running) if running else 1.0
         return chosen
 
@@ -216,10 +221,6 @@ class DriverTracer:
         for recorder, stretch in self._stretches.items():
             until = min(now, *(armed.until for armed in self._releases[recorder]))
             stretch.end = max(until, stretch.start)
-
-
-def _some(threads: set[int], count: int) -> list[int]:
-    return random.sample(sorted(threads), min(len(threads), count))
 
 
 def _needed_releases(recorder: DriverRecorder) -> list[Probe]:

@@ -8,10 +8,11 @@ BURST_S = 0.015
 """Of hits in one go. The caps that the kernel enforces add at most as much again."""
 MAX_OVERHEAD_SHARE = 0.15
 """Of the process's processor time, for the few seconds in which all its threads are armed."""
+OVERDRAFT_S = 0.15
+"""Of overhead that is let pass, since so little may be a flurry of wakes."""
 
 _MIN_BURST_HITS = 64  # Under emulation a hit takes so long that fewer would show nothing.
 _MAX_BURST_HITS = 4 * KIB  # Bounds our own memory and time where hits are cheap.
-_OVERDRAFT_S = 0.15
 
 
 class Budget:
@@ -35,7 +36,7 @@ class Budget:
 
     @property
     def is_overdrawn(self) -> bool:
-        return self._debt_s > _OVERDRAFT_S
+        return self._debt_s > OVERDRAFT_S
 
     def charge_hits(self, hits: int) -> None:
         self._credit_s -= hits * self.hit_s

@@ -139,7 +139,7 @@ class Bursts:
 
     def _burst(self, aim: Aim) -> None:
         session, samples = self._session, self._aimer.samples
-        others = [t for t in session.some_running(MAX_SAMPLED_THREADS) if t != aim.thread]
+        others = [t for t in session.threads.some_running(MAX_SAMPLED_THREADS) if t != aim.thread]
         weights = {aim.thread: 1.0} | {thread: _COMPANION_SHARE / len(others) for thread in others}
         probes = self._aimer.probes(aim, self.suspects, self._sampling_slots)
         delay_s, skipped = Phase() if session.window_inheritance else aim.phase

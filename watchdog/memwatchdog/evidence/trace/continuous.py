@@ -99,7 +99,9 @@ class Continuous:
         weights = session.rotation.weights(self._api, self._promising)
         probes = session.rotation.draw(weights, session.probes.slots - len(window.releases))
         hits = min(int(session.budget.burst_hits * _SAMPLING_SHARE), session.most_samples // 2)
-        caps = share_out(hits, dict.fromkeys(session.some_running(MAX_SAMPLED_THREADS), 1.0), 4)
+        caps = share_out(
+            hits, dict.fromkeys(session.threads.some_running(MAX_SAMPLED_THREADS), 1.0), 4
+        )
         sampling = session.prepare_sampling(probes, caps, refills=True)
         session.probes.enable(*sampling)
         end = time.monotonic() + random.uniform(

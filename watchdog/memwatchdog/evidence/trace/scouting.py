@@ -93,7 +93,9 @@ class Scout:
             hits[hit.thread] += session.recorder.site_of(api, hit) == site.number
 
         session.on_site_hit = note
-        others = [each for each in session.some_running(MAX_SAMPLED_THREADS) if each != thread]
+        others = [
+            each for each in session.threads.some_running(MAX_SAMPLED_THREADS) if each != thread
+        ]
         weights = {thread: float(len(others) or 1)} | dict.fromkeys(others, 1.0)
         caps = share_out(min(session.budget.burst_hits // 2, session.most_samples), weights, 2)
         end = time.monotonic() + _COUNTING_S

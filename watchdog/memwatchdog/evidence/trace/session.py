@@ -1,7 +1,6 @@
 """What each way of tracing needs: probes within the budget, windows, and a record of hits."""
 
 import math
-import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,6 +21,7 @@ from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.recorder import HitRecorder
 from memwatchdog.evidence.trace.rotation import Rotation
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit
+from memwatchdog.evidence.trace.stints import Stints
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.units import MIB
 
@@ -237,18 +237,12 @@ class Session:
                     self.emit(events.Sampled(probe, thread, seconds, slowed or left_out))
 
     def call_counter(self, api: Api) -> CallCounter:
-        return CallCounter(
-            self.recorder.code,
+        stints = Stints(
             self.probes,
             self.budget,
-            self.threads,
             self.window_inheritance,
             self.recorder.stack_bytes,
             partial(self.recorder.site_of, api),
             self.check,
-            self.releases_of(api),
         )
-
-    def some_running(self, count: int) -> list[int]:
-        running = self.threads.running()
-        return random.sample(running, min(count, len(running)))
+        return CallCounter(self.recorder.code, self.threads, stints, self.releases_of(api))

@@ -2,8 +2,9 @@
 
 import math
 import os
+import random
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,6 +22,10 @@ class _Counters(NamedTuple):
     cpu_s: float
     wakes: int
     ran_at: float
+
+
+def some(threads: Collection[int], most: int) -> list[int]:
+    return random.sample(sorted(threads), min(len(threads), most))
 
 
 class Threads:
@@ -53,6 +58,9 @@ class Threads:
         lately = self._read_at - _IDLE_S
         ran = [tid for tid, counters in self._counters.items() if counters.ran_at > lately]
         return ran or list(self._counters)
+
+    def some_running(self, most: int) -> list[int]:
+        return some(self.running(), most)
 
     def overhead_share(self, armed: Iterable[int], hit_s: float) -> float:
         """Loading a thread's breakpoints, each time that it wakes, costs as much as a hit."""

@@ -90,7 +90,7 @@ def _asked_bytes(survivors: Survivors) -> float:
 
 def _hits_to_outlive(survivors: Survivors) -> int | None:
     site = survivors.site
-    is_prompt = not site.late_releases and site.longest_life_s < THRESHOLDS.moment_s
+    is_prompt = site.releases_at_once and not site.late_releases
     return math.ceil(site.hits_to_outlive) if is_prompt and not site.is_spotless else None
 
 
@@ -99,7 +99,7 @@ def _kept_share(survivors: Survivors) -> float | None:
     if site.is_spotless and survivors.blocks:
         return 1.0
     kept = [block for block in site.blocks.values() if block.has_outlived_window]
-    is_known = len(kept) >= THRESHOLDS.min_kept_blocks and site.longest_life_s < THRESHOLDS.moment_s
+    is_known = len(kept) >= THRESHOLDS.min_kept_blocks and site.releases_at_once
     return sum(block.weight for block in kept) / site.sampled if is_known else None
 
 

@@ -49,6 +49,11 @@ class Site:
         return not (self.longest_life_hits or self.late_releases)
 
     @property
+    def releases_at_once(self) -> bool:
+        """Whether every block that was seen to go went within a moment of its birth."""
+        return self.longest_life_s < THRESHOLDS.moment_s
+
+    @property
     def hits_to_outlive(self) -> float:
         longest = self.longest_life_hits
         return THRESHOLDS.hits_margin * longest + THRESHOLDS.spare_hits if longest else 0

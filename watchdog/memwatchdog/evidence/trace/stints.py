@@ -1,0 +1,80 @@
+"""Arms a few probes together for a stint, which lasts until a cap or the budget cuts one short."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memwatchdog.evidence.trace.apis import Probe, Role
+from memwatchdog.evidence.trace.budget import Budget, share_out
+from memwatchdog.evidence.trace.probes import Armed, ProbeSet
+from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.model.units import MIB
+
+_MAX_SAMPLE_BYTES = 4 * MIB
+_LEAST_HITS_A_THREAD = 4
+_READY_CREDIT = 0.9
+_TICK_S = 0.02
+
+
+class Wanted(NamedTuple):
+    probe: Probe
+    hits: int
+    """Over all threads."""
+    stack_bytes: int = 8
+
+
+@dataclass(eq=False)
+class Stints:
+    probes: ProbeSet
+    budget: Budget
+    inherit_on: set[int] | None
+    stack_bytes: int
+    site_of: Callable[[Hit], int | None]
+    check: Callable[[], None]
+
+    @property
+    def most_hits(self) -> int:
+        return min(self.budget.burst_hits // 2, _MAX_SAMPLE_BYTES // self.stack_bytes)
+
+    def at_sites(self, callers: list[int]) -> list[Wanted]:
+        """Share one probe's hits among the places that the allocator returns to."""
+        return [
+            Wanted(Probe(at, Role.SITE), self.most_hits // len(callers), self.stack_bytes)
+            for at in callers
+        ]
+
+    def await_credit(self, end: float) -> bool:
+        while self.budget.credit < _READY_CREDIT and time.monotonic() < end:
+            self.hits()
+        return time.monotonic() < end
+
+    def arm(self, wanted: list[Wanted], threads: Iterable[int]) -> list[Armed]:
+        """The first probe sizes a thread's ring."""
+        even = dict.fromkeys(threads, 1.0)
+        armed = [
+            self.probes.prepare(
+                each.probe,
+                share_out(each.hits, even, _LEAST_HITS_A_THREAD),
+                stack_bytes=each.stack_bytes,
+                refills=True,
+                inherit_on=self.inherit_on,
+            )
+            for each in wanted
+        ]
+        self.probes.enable(*armed)
+        return armed
+
+    def hits(self) -> list[Hit]:
+        self.probes.wait(_TICK_S)
+        self.check()
+        return [each for each in self.probes.poll()[0] if isinstance(each, Hit)]
+
+    def is_cut(self, armed: list[Armed]) -> bool:
+        return self.budget.credit < 0 or any(a.exhausted or a.ended_at < math.inf for a in armed)
+
+    def disarm(self, armed: list[Armed]) -> list[Hit]:
+        """Return their last hits."""
+        self.probes.disarm(*armed)
+        return self.hits()
