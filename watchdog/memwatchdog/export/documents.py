@@ -8,7 +8,7 @@ from typing import Any
 from memwatchdog.model.explanation import Explanation
 from memwatchdog.model.incident import Incident
 from memwatchdog.model.layout import Growth
-from memwatchdog.model.phrases import headline
+from memwatchdog.model.phrases import headline, pod_to_add
 from memwatchdog.model.signals import Signal
 from memwatchdog.model.status import DaemonStatus, ProcessStatus, ServiceStatus
 from memwatchdog.model.units import format_size
@@ -146,8 +146,8 @@ def _who(incident: Incident) -> str:
     count = len(incident.pids)
     which = f"{count} processes; evidence from pid" if count > 1 else "pid"
     where = f" on {incident.host}" if incident.host else ""
-    pod = dict(incident.labels).get("pod", "")
-    in_pod = f" in pod {pod}" * (pod not in incident.service_name)
+    pod = pod_to_add(incident.service_name, incident.labels)
+    in_pod = f" in pod {pod}" if pod else ""
     return f"{incident.service_name} ({which} {incident.pid}{in_pod}){where}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from memwatchdog.model.phrases import pod_to_add
 from memwatchdog.model.status import ServiceStatus
 from memwatchdog.model.verdict import Verdict
 
@@ -23,8 +24,8 @@ def _rise(status: ServiceStatus) -> Series:
         "unit": "bytes" if trend.signal.in_bytes else "count",
         "region": region.value if region else "",
     }
-    if pod := witness and dict(witness.labels).get("pod"):
-        labels["witness_pod"] = "" if pod in status.name else pod
+    if witness and "pod" in dict(witness.labels):
+        labels["witness_pod"] = pod_to_add(status.name, witness.labels)
     return [(labels | _culprit(status), trend.slope or 0.0)]
 
 

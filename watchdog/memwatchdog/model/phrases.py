@@ -1,6 +1,6 @@
 """Findings in words, the same in the log, the terminal and the webhook."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from memwatchdog.model.layout import Growth
 from memwatchdog.model.sample import Signal
@@ -17,6 +17,12 @@ HIDDEN_LIMIT_REMEDY = (
 def describe_names(names: Sequence[str], most: int = 5) -> str:
     """Return "a, b" or "a, b, c, d, e and 7 more"."""
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def pod_to_add(service: str, labels: Iterable[tuple[str, str]]) -> str:
+    """Return a process's pod, unless it has none or its service's name already says it."""
+    pod = dict(labels).get("pod", "")
+    return "" if pod in service.split("/") else pod
 
 
 def describe_limit(limit: Limit) -> str:
