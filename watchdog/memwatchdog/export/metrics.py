@@ -1,7 +1,7 @@
 """The metrics page, built at each scrape from the latest status."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from prometheus_client.metrics import disable_created_metrics
@@ -46,8 +46,7 @@ class Metrics:
         self.captures = counter("captures", "Captures on alert.", "target", "method", "result")
         self.notifications = counter("notifications", "Webhooks and commands.", "action", "result")
         self.watches_node = gauge("watches_node", "1 where it watches a Kubernetes node's pods.")
-        self.oom_kills = OomKillCollector(status, are_counted=counts_oom_kills)
-        registry.register(self.oom_kills)
+        self.oom_kills = OomKills(are_counted=counts_oom_kills)
         ProcessCollector(namespace=PREFIX, registry=registry)
 
     def expect(self, target: Target) -> None:
@@ -59,37 +58,38 @@ class Metrics:
     def page(self) -> Iterator[bytes]:
         status = self._status()
         yield generate_latest(self._registry)
-        yield generate_latest(TargetCollector(status))
+        yield generate_latest(TargetCollector(status, self.oom_kills))
         yield generate_latest(ServiceCollector(status.watched.services))
         yield from self._processes.render(status.watched.processes)
 
 
-class OomKillCollector(Collector):
+class OomKills:
     """Every target has a series from the start, also one that is only the name of a process."""
 
-    def __init__(self, status: Callable[[], DaemonStatus], *, are_counted: bool) -> None:
+    def __init__(self, *, are_counted: bool) -> None:
         """A kernel before 4.13 does not count OOM kills, so there zero would not be true."""
-        self._status, self._are_counted = status, are_counted
+        self._are_counted = are_counted
         self._kills: dict[str, int] = {}
 
     def add(self, target: str) -> None:
         self._kills = self._kills | {target: self._kills.get(target, 0) + 1}  # Scrapes read it.
 
-    def collect(self) -> Iterator[Metric]:
+    def family(self, targets: Iterable[str]) -> Metric:
         text = "Watched processes that the OOM killer took."
         family = CounterMetricFamily(f"{PREFIX}_oom_kills", text, labels=["target"])
-        targets = self._status().watched.targets if self._are_counted else ()
-        for target, kills in ({one.target: 0 for one in targets} | self._kills).items():
+        zeros = dict.fromkeys(targets if self._are_counted else (), 0)
+        for target, kills in (zeros | self._kills).items():
             family.add_metric([target], kills)
-        yield family
+        return family
 
 
 class TargetCollector(Collector):
-    def __init__(self, status: DaemonStatus) -> None:
-        self._status = status
+    def __init__(self, status: DaemonStatus, oom_kills: OomKills) -> None:
+        self._status, self._oom_kills = status, oom_kills
 
     def collect(self) -> Iterator[Metric]:
         targets, lives = self._status.watched.targets, self._status.leaking_lives
+        yield self._oom_kills.family(one.target for one in targets)
         for name, text, values in (
             ("processes", "Processes watched; 0 if none match.", [t.processes for t in targets]),
             ("unreadable_processes", "Those with smaps denied.", [t.unreadable for t in targets]),
