@@ -32,39 +32,41 @@ class Grouping:
         for found in sorted((known[pid] for pid in pids), key=lambda one: one.stat.start_ticks):
             family = _family(found, known)
             inherited = (self._names[key] for key in map(_identity, family) if key in self._names)
-            name = next(inherited, None) or (
-                self._name_in_pod(found, known, taken) if in_pod else None
-            )
+            name = next(inherited, None)
+            if not name and in_pod and self._other_unit(found):
+                root, name = self._name_in_pod(found, known, taken)
+                name = self._names.setdefault(_identity(root), name)
             name = name or self._new_name(family[-1], taken)
             taken.add(name)
             self._names |= dict.fromkeys(map(_identity, family), name)
             names[found.pid] = name
         return names
 
+    def _other_unit(self, found: Candidate) -> str | None:
+        return found.unit if found.unit != self._own_unit else None
+
     def _new_name(self, root: Candidate, taken: set[str]) -> str:
         if labels := dict(root.labels):
             return "/".join(labels[key] for key in ("namespace", "pod", "container"))
-        if root.unit and root.unit != self._own_unit:
-            return root.unit
+        if unit := self._other_unit(root):
+            return unit
         name = root.script or root.name
         return f"{name} ({root.pid})" if name in taken else name
 
     def _name_in_pod(
         self, found: Candidate, known: Mapping[int, Candidate], taken: set[str]
-    ) -> str | None:
+    ) -> tuple[Candidate, str]:
         """A sidecar sees only containers' ids, and those change at each restart.
 
-        So a container is named for its largest program.
+        So a container is named for its largest program. Return that, and the name.
         """
-        if not found.unit or found.unit == self._own_unit:
-            return None
         beside = [one for one in known.values() if one.unit == found.unit]
         programs = [one for one in beside if one.name not in _LAUNCHERS] or beside
         named = (self._names[key] for key in map(_identity, programs) if key in self._names)
         root = _family(max(programs, key=lambda one: one.stat.rss_pages), known)[-1]
         name = root.script or root.name
         free = (one for n in count(1) if (one := f"{name} ({n})" if n > 1 else name) not in taken)
-        return self._names.setdefault(_identity(root), next(named, None) or next(free))
+        return root, next(named, None) or next(free)
 
 
 def _identity(found: Candidate) -> tuple[int, int]:
