@@ -26,6 +26,8 @@ from memwatchdog.probe.kubernetes import ContainerNames
 from memwatchdog.probe.machine import read_paging
 from memwatchdog.probe.matching import examine, read_pidfile
 from memwatchdog.probe.procfs import ProcFS
+from memwatchdog.store import incidents
+from memwatchdog.store.files import can_write_in
 from memwatchdog.store.retention import free_bytes
 
 _NOBODY = 65534
@@ -98,15 +100,14 @@ def _gpu(procfs: ProcFS, settings: Settings) -> TrialResult:
 
 def _state_dir(settings: Settings) -> TrialResult:
     """The incidents may be on a volume of their own."""
-    state, incidents = settings.state_dir, settings.state_dir / "incidents"
+    state, evidence = settings.state_dir, settings.state_dir / incidents.FOLDER
     for path, remedy in (
         (state, "Set state_dir to a folder that this user may write to"),
-        (incidents, "Let this user write there. In a pod, set fsGroup"),
+        (evidence, "Let this user write there. In a pod, set fsGroup"),
     ):
-        nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
+        if not can_write_in(path):
             return TrialResult(False, f"{path} cannot be written", remedy)
-    return TrialResult(True, f"{state} has {format_size(free_bytes(incidents))} to spare")
+    return TrialResult(True, f"{state} has {format_size(free_bytes(evidence))} to spare")
 
 
 def _trials(

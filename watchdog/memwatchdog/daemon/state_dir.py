@@ -7,6 +7,8 @@ from pathlib import Path
 
 from memwatchdog.daemon.log import log
 from memwatchdog.model.errors import BadInput
+from memwatchdog.store import incidents
+from memwatchdog.store.files import can_write_in
 
 
 class StateDir:
@@ -14,7 +16,7 @@ class StateDir:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.incidents = path / "incidents"
+        self.incidents = path / incidents.FOLDER
         self._lock: int | None = None
         try:
             self.claim()
@@ -25,7 +27,7 @@ class StateDir:
                     "Give --state-dir a folder that this user may write to",
                 ) from None
             log.warning("state folder unavailable", path=str(path), error=error.strerror)
-        if os.path.isdir(self.incidents) and not _is_writable(self.incidents):
+        if os.path.isdir(self.incidents) and not can_write_in(self.incidents):
             log.error(
                 "incidents cannot be written",
                 path=str(self.incidents),
@@ -42,7 +44,7 @@ class StateDir:
             self._lock = None
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         read_only = os.statvfs(self.path).f_flag & os.ST_RDONLY
-        if not read_only and not _is_writable(self.path):
+        if not read_only and not can_write_in(self.path):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -54,7 +56,3 @@ class StateDir:
                 "Stop that one, or choose another folder with --state-dir",
             ) from None
         self._lock = descriptor
-
-
-def _is_writable(folder: Path) -> bool:
-    return os.access(folder, os.W_OK | os.X_OK, effective_ids=True)

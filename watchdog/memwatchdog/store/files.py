@@ -14,6 +14,16 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if os.path.exists(folder))
+
+
+def can_write_in(folder: Path) -> bool:
+    """One that does not exist yet counts if it could be made."""
+    nearest = nearest_existing(folder)
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Yield a private file that takes the name `path` only if the block ends without an error."""

@@ -17,6 +17,8 @@ from memwatchdog.model.lines import too_large
 from memwatchdog.model.units import MIB
 from memwatchdog.store.files import opened_folder, partial_path, publish, writing
 
+FOLDER = "incidents"
+"""In the state folder."""
 RECORD = "incident.json"
 SMAPS_ONSET = "smaps-onset.txt"
 SMAPS_NOW = "smaps-now.txt"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memwatchdog.model.units import MIB
-from memwatchdog.store.files import PARTIAL_SUFFIX, opened_folder
+from memwatchdog.store.files import PARTIAL_SUFFIX, nearest_existing, opened_folder
 
 MAX_INCIDENTS = 200
 SPARE_BYTES = 32 * MIB
@@ -97,8 +97,7 @@ def used_bytes(path: Path) -> int:
 
 def free_bytes(path: Path) -> int:
     """Return what may still be written at `path`, which need not exist yet."""
-    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    return max(shutil.disk_usage(existing).free - SPARE_BYTES, 0)
+    return max(shutil.disk_usage(nearest_existing(path)).free - SPARE_BYTES, 0)
 
 
 def clean_partials(incidents_root: Path) -> None:

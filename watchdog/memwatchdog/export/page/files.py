@@ -41,7 +41,7 @@ def document(content: Document) -> Response:
 def report(state_dir: Path, query: str) -> Response:
     """The name is looked up among the incidents, and no link is followed."""
     name = dict(parse_qsl(query)).get("incident")
-    for folder in retention.incident_folders(state_dir / "incidents"):
+    for folder in retention.incident_folders(state_dir / incidents.FOLDER):
         if folder.name == name and (body := _read_report(folder)):
             return _respond(body, _TYPES["html"], _REPORT_POLICY)
     return refusal(

@@ -162,7 +162,7 @@ def _regions(status: ProcessStatus) -> Document:
 
 def _incidents(state_dir: Path, name: str) -> Iterator[Document]:
     """Newest first. A folder that cannot be read is left out."""
-    for folder in reversed(retention.incident_folders(state_dir / "incidents")):
+    for folder in reversed(retention.incident_folders(state_dir / incidents.FOLDER)):
         with suppress(OSError, MemwatchdogError):
             service, row = _incident(folder, (folder / incidents.RECORD).stat().st_mtime_ns)
             if service == name:
