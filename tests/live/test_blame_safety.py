@@ -1,5 +1,6 @@
 """Whatever becomes of the tracer, its probes stop. `benchmarks.blame_safety` measures the cost."""
 
+import math
 import time
 from contextlib import closing
 
@@ -10,10 +11,11 @@ from memwatchdog.evidence.elf.code import Code, this_machine
 from memwatchdog.evidence.elf.module import Modules
 from memwatchdog.evidence.memory import Memory
 from memwatchdog.evidence.trace import available_method, perf
-from memwatchdog.evidence.trace.apis import find_apis
+from memwatchdog.evidence.trace.apis import Probe, Role, find_apis
 from memwatchdog.evidence.trace.budget import CORE_SHARE, Budget, share_out
 from memwatchdog.evidence.trace.events import Allocated, Released, Requested, WindowOpened
 from memwatchdog.evidence.trace.probes import ProbeSet
+from memwatchdog.evidence.trace.stints import Stints, Wanted
 from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.blame import Method
 from memwatchdog.probe.procfs import ProcFS
@@ -21,14 +23,16 @@ from tests.support.blame import check_unharmed, grade, needs, read_meter, start_
 from tests.support.recordings import record
 from tests.support.tools import wait_for
 
+UNMAPPED = 0x1000
 
-def probes_on(specimen, method=Method.BREAKPOINTS):
+
+def probes_on(specimen, method=Method.BREAKPOINTS, budget=None):
     """Return a probe set, the probe for `free`, and one burst's caps for all the threads."""
     needs(method)
     procfs, machine = ProcFS(), this_machine()
     api = find_apis(Code(Modules(procfs, Memory(specimen.pid)), machine))[0]
     access = available_method(specimen.pid, best=method)
-    budget = Budget(access.hit_seconds, time.monotonic())
+    budget = budget or Budget(access.hit_seconds, time.monotonic())
     threads = dict.fromkeys(Threads(procfs, specimen.pid).list_all(), 1.0)
     probes = ProbeSet(procfs, specimen.pid, machine, access, budget)
     return probes, api.releases[0], share_out(budget.burst_hits, threads, 2)
@@ -46,6 +50,24 @@ def test_the_kernel_ends_a_burst_that_we_do_not(start, case):
         assert 0 < hits <= sum(caps.values())
         assert len(probes.poll()[0]) == hits
         assert not armed.is_intact
+
+
+def test_counting_calls_pays_for_the_wakes_of_the_threads_that_it_arms(start, monkeypatch):
+    """What a wake costs depends on the machine, so it is given. The probe is never hit."""
+    monkeypatch.setattr(Threads, "overhead_share", lambda _, armed, __: 0.5 * bool(armed))
+    specimen, budget = start_case("calls-1", start), Budget(1e-5, time.monotonic())
+    probes, _, caps = probes_on(specimen, budget=budget)
+    stints = Stints(probes, budget, Threads(ProcFS(), specimen.pid), None, 8, None, lambda: None)
+    with closing(probes):
+        armed = stints.arm([Wanted(Probe(UNMAPPED, Role.ENTRY), 64)], caps)
+
+        wait_for(lambda: not stints.hits() and stints.is_cut(armed))
+
+        assert armed[0].is_intact
+        assert budget.is_overdrawn
+        stints.disarm(armed)
+        assert stints.await_credit(math.inf)
+        assert not budget.is_overdrawn
 
 
 def test_a_pool_of_threads_shares_one_budget_and_the_library_is_named(start, monkeypatch):

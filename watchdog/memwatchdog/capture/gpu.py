@@ -87,12 +87,13 @@ def _trace(
         stints = Stints(
             probes,
             budget,
+            threads,
             probes.inheritance(threads),
             recorder.stacks.stack_bytes,
             partial(recorder.stacks.site_of, recorder.api),
             pacer.check,
         )
-        counter = CallCounter(code, threads, stints)
+        counter = CallCounter(code, stints)
         sites = list(_keeping_sites(keepers, leak.culprits[0].function))
         leak = with_calls(leak, counter, sites, recorder.threads, pacer.deadline)
     return GpuFindings(leak, notes, host_matters=_host_grows(inquiry, host) or bool(doubts))

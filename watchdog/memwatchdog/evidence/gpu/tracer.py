@@ -205,8 +205,7 @@ class DriverTracer:
     def _poll(self) -> None:
         read = [recorder.read_handles(time.monotonic()) for recorder in self._recorders]
         news, now = self._probes.poll()
-        armed_on = set().union(*(armed.threads for armed in self._probes.armed))
-        share = self._threads.overhead_share(armed_on, self._budget.hit_s)
+        share = self._threads.overhead_share(self._probes.armed_threads, self._budget.hit_s)
         self._overhead_s += share * (now - self._polled_at)
         self._polled_at = now
         for each in news:

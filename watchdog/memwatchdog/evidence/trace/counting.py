@@ -14,7 +14,7 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.keeping import measure_kept_shares
 from memwatchdog.evidence.trace.samples import Hit
 from memwatchdog.evidence.trace.stints import Stints, Wanted
-from memwatchdog.evidence.trace.threads import Threads, some
+from memwatchdog.evidence.trace.threads import some
 from memwatchdog.model.frames import Frame, entry_index, library_caller
 
 _SHORTEST_S = 1.5
@@ -54,7 +54,6 @@ def find_entry(code: Code, frames: Sequence[Frame], function: str | None) -> Ent
 @dataclass(eq=False)
 class CallCounter:
     code: Code
-    threads: Threads
     stints: Stints
     releases: Sequence[Probe] = ()
 
@@ -90,11 +89,12 @@ class CallCounter:
 
     def _weights(self, known: set[int]) -> dict[int, float]:
         """Take a sample of the threads that leaked, and one of the others."""
-        everyone = set(self.threads.list_all())
+        threads = self.stints.threads
+        everyone = set(threads.list_all())
         if self.stints.inherit_on:
             return dict.fromkeys(everyone, 1.0)
         weights: dict[int, float] = {}
-        for group in (everyone & known, everyone.intersection(self.threads.running()) - known):
+        for group in (everyone & known, everyone.intersection(threads.running()) - known):
             chosen = some(group, _MAX_THREADS)
             weights |= {thread: len(group) / len(chosen) for thread in chosen}
         return weights

@@ -111,6 +111,10 @@ class ProbeSet:
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
+    @property
+    def armed_threads(self) -> set[int]:
+        return set().union(*(armed.threads for armed in self.armed))
+
     def inheritance(self, threads: Threads) -> set[int] | None:
         """The processors to inherit on, where threads come and go and that is affordable."""
         affordable = len(threads) * len(threads.cpus) <= _MAX_INHERITED_EVENTS

@@ -75,8 +75,8 @@ class Session:
     def poll(self) -> tuple[list[Hit | CodeMapped], float]:
         news, now = self.probes.poll()
         if now > self._polled_at + TICK_S:
-            armed = set().union(*(each.threads for each in self.probes.armed))
-            cost_s = self.threads.overhead_share(armed, self.budget.hit_s) * (now - self._polled_at)
+            share = self.threads.overhead_share(self.probes.armed_threads, self.budget.hit_s)
+            cost_s = share * (now - self._polled_at)
             self._polled_at, self._own_cpu_s, before = now, time.process_time(), self._own_cpu_s
             if self.threads.saturate_machine:
                 cost_s += (self._own_cpu_s - before) / self.threads.cores
@@ -240,9 +240,10 @@ class Session:
         stints = Stints(
             self.probes,
             self.budget,
+            self.threads,
             self.window_inheritance,
             self.recorder.stack_bytes,
             partial(self.recorder.site_of, api),
             self.check,
         )
-        return CallCounter(self.recorder.code, self.threads, stints, self.releases_of(api))
+        return CallCounter(self.recorder.code, stints, self.releases_of(api))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memwatchdog.evidence.trace.apis import Probe, Role
-from memwatchdog.evidence.trace.budget import Budget, share_out
+from memwatchdog.evidence.trace.budget import OVERDRAFT_S, Budget, share_out
 from memwatchdog.evidence.trace.probes import Armed, ProbeSet
 from memwatchdog.evidence.trace.samples import Hit
+from memwatchdog.evidence.trace.threads import Threads
 from memwatchdog.model.units import MIB
 
 _MAX_SAMPLE_BYTES = 4 * MIB
@@ -29,10 +30,16 @@ class Wanted(NamedTuple):
 class Stints:
     probes: ProbeSet
     budget: Budget
+    threads: Threads
     inherit_on: set[int] | None
     stack_bytes: int
     site_of: Callable[[Hit], int | None]
     check: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._polled_at = time.monotonic()
+        self._overhead_s = 0.0
+        """What the armed threads' wakes have cost in this stint."""
 
     @property
     def most_hits(self) -> int:
@@ -46,7 +53,8 @@ class Stints:
         ]
 
     def await_credit(self, end: float) -> bool:
-        while self.budget.credit < _READY_CREDIT and time.monotonic() < end:
+        budget = self.budget
+        while (budget.credit < _READY_CREDIT or budget.is_overdrawn) and time.monotonic() < end:
             self.hits()
         return time.monotonic() < end
 
@@ -64,15 +72,25 @@ class Stints:
             for each in wanted
         ]
         self.probes.enable(*armed)
+        self._polled_at, self._overhead_s = time.monotonic(), 0.0
         return armed
 
     def hits(self) -> list[Hit]:
         self.probes.wait(_TICK_S)
         self.check()
-        return [each for each in self.probes.poll()[0] if isinstance(each, Hit)]
+        news, now = self.probes.poll()
+        share = self.threads.overhead_share(self.probes.armed_threads, self.budget.hit_s)
+        cost_s, self._polled_at = share * (now - self._polled_at), now
+        self.budget.charge_overhead(cost_s)
+        self._overhead_s += cost_s
+        return [each for each in news if isinstance(each, Hit)]
 
     def is_cut(self, armed: list[Armed]) -> bool:
-        return self.budget.credit < 0 or any(a.exhausted or a.ended_at < math.inf for a in armed)
+        """Each stint may run up an overdraft of its own, or it would be too short to count in."""
+        is_spent = self.budget.credit < 0 or (
+            self.budget.is_overdrawn and self._overhead_s > OVERDRAFT_S
+        )
+        return is_spent or any(a.exhausted or a.ended_at < math.inf for a in armed)
 
     def disarm(self, armed: list[Armed]) -> list[Hit]:
         """Return their last hits."""

@@ -76,7 +76,7 @@ class Lookout:
         news, now = self._probes.poll()
         # Loading a thread's breakpoints, each time that it wakes, costs as much as a hit.
         self._threads.refresh()
-        armed = set().union(*(each.threads for each in self._probes.armed))
+        armed = self._probes.armed_threads
         wakes = sum(self._threads.wakes_per_second.get(thread, 0.0) for thread in armed)
         self._budget.charge_overhead(wakes * self._budget.hit_s * (now - self._polled_at))
         self._polled_at = now

@@ -46,7 +46,7 @@ class CallWindow(NamedTuple):
     allocations: list[tuple[float, int]]
     """When each was made, and by which site."""
     is_cut: bool
-    """Whether it ended because the calls came too fast for the budget."""
+    """Whether it ended because the calls, or the threads' wakes, came too fast for the budget."""
 
 
 class PerCall(NamedTuple):
