@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,15 +28,23 @@ class Run(NamedTuple):
     document: dict
 
 
-def run_once(name, options):
-    with start_case(name) as specimen:
+def run_once(name, options, has_control=False):
+    """A control is a second copy, never traced. It shows how the machine's speed drifts."""
+    with (
+        start_case(name) as specimen,
+        start_case(name) if has_control else nullcontext() as control,
+    ):
         time.sleep(WARM_UP_S)
         first = read_meter(specimen)
         time.sleep(BASELINE_S)
+        control_before = control and read_meter(control)
         before, started = read_meter(specimen), time.monotonic()
         done = memwatchdog("blame", specimen.pid, "--json", *options)
         after, seconds = read_meter(specimen), time.monotonic() - started
-    usual = (before.cpu_seconds - first.cpu_seconds) / BASELINE_S
+        if control:
+            usual = (read_meter(control).cpu_seconds - control_before.cpu_seconds) / seconds
+        else:
+            usual = (before.cpu_seconds - first.cpu_seconds) / BASELINE_S
     added = (after.cpu_seconds - before.cpu_seconds) / seconds - usual
     document = json.loads(done.stdout or '{"finding": "error", "culprits": []}')
     document["stderr"] = done.stderr
@@ -76,6 +85,7 @@ def main():
     parser.add_argument("--calls", action="store_true", help="the cases for bytes per call")
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--jobs", type=int, default=3, help="runs side by side")
+    parser.add_argument("--control", action="store_true", help="cost against an untraced copy")
     parser.add_argument("--save", type=Path, help="a folder for the answers that were not right")
     arguments, options = parser.parse_known_args()
     if arguments.all:
@@ -90,7 +100,10 @@ def main():
             pass
     with ThreadPoolExecutor(arguments.jobs) as pool:
         pending = {
-            name: [pool.submit(run_once, name, options) for _ in range(arguments.runs)]
+            name: [
+                pool.submit(run_once, name, options, arguments.control)
+                for _ in range(arguments.runs)
+            ]
             for name in arguments.cases
         }
         for name, futures in pending.items():
