@@ -62,6 +62,12 @@ def test_every_python_gives_the_type_the_holder_and_the_line(app, minor):
     assert found["culprits"] == []
 
 
+def test_a_call_that_is_under_way_when_the_watch_is_set_does_not_end_the_search(app):
+    assert_explained(
+        memwatchdog_json("blame", app("slowly", interpreter=python(11)).pid), ["slowly"]
+    )
+
+
 def test_a_stripped_python_that_is_one_file(app):
     need("/usr/bin/python3")
     ways = ("handlers", "chain", "reordering")

@@ -196,6 +196,11 @@ def reordering(n):
 
 
 @way
+def slowly(n):
+    SHELF.put_first_slowly(n, payload(n, 8000))  # slowly: str in app.SHELF._slow
+
+
+@way
 def lost_under_a_large_frame(n):
     __import__("careless").lose_deep(1000)  # lost_under_a_large_frame: careless.abi3.so
 
