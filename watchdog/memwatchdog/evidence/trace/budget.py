@@ -13,6 +13,7 @@ OVERDRAFT_S = 0.15
 
 _MIN_BURST_HITS = 64  # Under emulation a hit takes so long that fewer would show nothing.
 _MAX_BURST_HITS = 4 * KIB  # Bounds our own memory and time where hits are cheap.
+_READY_CREDIT = 0.9  # With less, a burst would be cut short.
 
 
 class Budget:
@@ -37,6 +38,11 @@ class Budget:
     @property
     def is_overdrawn(self) -> bool:
         return self._debt_s > OVERDRAFT_S
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a burst may start."""
+        return self.credit >= _READY_CREDIT and not self.is_overdrawn
 
     def charge_hits(self, hits: int) -> None:
         self._credit_s -= hits * self.hit_s

@@ -19,12 +19,11 @@ from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.probes import Armed
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit
 from memwatchdog.evidence.trace.scouting import Scout
-from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, OpenWindow, Session
+from memwatchdog.evidence.trace.session import OpenWindow, Session
 from memwatchdog.evidence.trace.watches import Watch, Watches
 
 _LONGEST_BURST_S = 0.3
 _SECOND_CATCH_S = 0.06
-_READY_CREDIT = 0.9
 _COMPANION_SHARE = 0.2  # Of a burst's hits, for the threads beside the one that it aims at.
 _LOOK_S = 0.01
 _SCOUTING_S = 0.15
@@ -51,8 +50,7 @@ class Bursts:
 
     @property
     def _is_ready(self) -> bool:
-        budget = self._session.budget
-        return budget.credit >= _READY_CREDIT and not budget.is_overdrawn
+        return self._session.budget.is_ready
 
     def run(self) -> Iterator[None]:
         """Yield whenever there is time for other work."""
@@ -139,7 +137,7 @@ class Bursts:
 
     def _burst(self, aim: Aim) -> None:
         session, samples = self._session, self._aimer.samples
-        others = [t for t in session.threads.some_running(MAX_SAMPLED_THREADS) if t != aim.thread]
+        others = [t for t in session.some_running() if t != aim.thread]
         weights = {aim.thread: 1.0} | {thread: _COMPANION_SHARE / len(others) for thread in others}
         probes = self._aimer.probes(aim, self.suspects, self._sampling_slots)
         delay_s, skipped = Phase() if session.window_inheritance else aim.phase

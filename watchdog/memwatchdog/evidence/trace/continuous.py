@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from memwatchdog.evidence.trace.apis import Api
 from memwatchdog.evidence.trace.budget import CORE_SHARE, share_out
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
-from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, OpenWindow, Session
+from memwatchdog.evidence.trace.session import OpenWindow, Session
 
 _MAX_THREADS = 1024
 _MAX_RUNNING_THREADS = 32
@@ -99,9 +99,7 @@ class Continuous:
         weights = session.rotation.weights(self._api, self._promising)
         probes = session.rotation.draw(weights, session.probes.slots - len(window.releases))
         hits = min(int(session.budget.burst_hits * _SAMPLING_SHARE), session.most_samples // 2)
-        caps = share_out(
-            hits, dict.fromkeys(session.threads.some_running(MAX_SAMPLED_THREADS), 1.0), 4
-        )
+        caps = share_out(hits, dict.fromkeys(session.some_running(), 1.0), 4)
         sampling = session.prepare_sampling(probes, caps, refills=True)
         session.probes.enable(*sampling)
         end = time.monotonic() + random.uniform(

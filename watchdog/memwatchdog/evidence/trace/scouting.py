@@ -14,7 +14,7 @@ from memwatchdog.evidence.trace.inference.profile import Site
 from memwatchdog.evidence.trace.inference.thresholds import THRESHOLDS
 from memwatchdog.evidence.trace.probes import Armed
 from memwatchdog.evidence.trace.samples import Hit
-from memwatchdog.evidence.trace.session import MAX_SAMPLED_THREADS, Session
+from memwatchdog.evidence.trace.session import Session
 
 _THREADS_A_TURN = 48
 _HITS_A_TURN = 64
@@ -93,9 +93,7 @@ class Scout:
             hits[hit.thread] += session.recorder.site_of(api, hit) == site.number
 
         session.on_site_hit = note
-        others = [
-            each for each in session.threads.some_running(MAX_SAMPLED_THREADS) if each != thread
-        ]
+        others = [each for each in session.some_running() if each != thread]
         weights = {thread: float(len(others) or 1)} | dict.fromkeys(others, 1.0)
         caps = share_out(min(session.budget.burst_hits // 2, session.most_samples), weights, 2)
         end = time.monotonic() + _COUNTING_S

@@ -22,7 +22,7 @@ from memwatchdog.evidence.trace.recorder import HitRecorder
 from memwatchdog.evidence.trace.rotation import Rotation
 from memwatchdog.evidence.trace.samples import CodeMapped, Hit
 from memwatchdog.evidence.trace.stints import Stints
-from memwatchdog.evidence.trace.threads import Threads
+from memwatchdog.evidence.trace.threads import Threads, some
 from memwatchdog.model.units import MIB
 
 TICK_S = 0.025
@@ -84,6 +84,9 @@ class Session:
                 self._own_cpu_s = before
             self.budget.charge_overhead(cost_s)
         return news, now
+
+    def some_running(self) -> list[int]:
+        return some(self.threads.running(), MAX_SAMPLED_THREADS)
 
     def can_arm(self, threads: Iterable[int]) -> bool:
         return self.threads.overhead_share(threads, self.budget.hit_s) <= MAX_OVERHEAD_SHARE

@@ -15,7 +15,6 @@ from memwatchdog.model.units import MIB
 
 _MAX_SAMPLE_BYTES = 4 * MIB
 _LEAST_HITS_A_THREAD = 4
-_READY_CREDIT = 0.9
 _TICK_S = 0.02
 
 
@@ -53,8 +52,7 @@ class Stints:
         ]
 
     def await_credit(self, end: float) -> bool:
-        budget = self.budget
-        while (budget.credit < _READY_CREDIT or budget.is_overdrawn) and time.monotonic() < end:
+        while not self.budget.is_ready and time.monotonic() < end:
             self.hits()
         return time.monotonic() < end
 

@@ -59,9 +59,6 @@ class Threads:
         ran = [tid for tid, counters in self._counters.items() if counters.ran_at > lately]
         return ran or list(self._counters)
 
-    def some_running(self, most: int) -> list[int]:
-        return some(self.running(), most)
-
     def overhead_share(self, armed: Iterable[int], hit_s: float) -> float:
         """Loading a thread's breakpoints, each time that it wakes, costs as much as a hit."""
         wakes = sum(self.wakes_per_second.get(thread, 0.0) for thread in armed)
