@@ -46,7 +46,7 @@ class Metrics:
         self.captures = counter("captures", "Captures on alert.", "target", "method", "result")
         self.notifications = counter("notifications", "Webhooks and commands.", "action", "result")
         self.watches_node = gauge("watches_node", "1 where it watches a Kubernetes node's pods.")
-        self.oom_kills = OomKills(are_counted=counts_oom_kills)
+        self.oom_kills = OomKillCounter(are_counted=counts_oom_kills)
         ProcessCollector(namespace=PREFIX, registry=registry)
 
     def expect(self, target: Target) -> None:
@@ -63,7 +63,7 @@ class Metrics:
         yield from self._processes.render(status.watched.processes)
 
 
-class OomKills:
+class OomKillCounter:
     """Every target has a series from the start, also one that is only the name of a process."""
 
     def __init__(self, *, are_counted: bool) -> None:
@@ -84,7 +84,7 @@ class OomKills:
 
 
 class TargetCollector(Collector):
-    def __init__(self, status: DaemonStatus, oom_kills: OomKills) -> None:
+    def __init__(self, status: DaemonStatus, oom_kills: OomKillCounter) -> None:
         self._status, self._oom_kills = status, oom_kills
 
     def collect(self) -> Iterator[Metric]:

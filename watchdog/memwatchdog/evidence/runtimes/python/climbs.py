@@ -25,7 +25,7 @@ Trail = tuple[Frame, ...]
 _ENOUGH_ANSWERS = 4
 _MAX_MISSES = 10
 _ONE_CALL_S = 0.005
-"""Hits this soon after a miss may be of the same call, which began before the watch did."""
+"""With no push, hits this close may be of the same call, which began before the watch did."""
 _MAX_DEPTH = 24
 _MAX_FRAME_BYTES = 4096
 _SHIM_BYTES = 128  # From 3.13 a small frame lies between `__init__` and its caller.
@@ -49,7 +49,7 @@ class CallerClimb:
     """By the thread too."""
     last_push: Hit | None = None
     """The last that was learned from. One call may cause many hits."""
-    missed_at: float = 0.0
+    stepped_at: float = 0.0
 
     @property
     def is_over(self) -> bool:
@@ -86,10 +86,11 @@ class Climber:
         if not all(each.since < hit.time <= each.until_on(hit.thread) for each in climb.armed):
             return
         push, *second = (climb.last_writes.get((each.probe, hit.thread)) for each in climb.armed)
-        is_same_call = push is climb.last_push if push else hit.time < climb.missed_at + _ONE_CALL_S
+        is_close = hit.time < climb.stepped_at + _ONE_CALL_S
+        is_same_call = push is climb.last_push if push else is_close
         if is_same_call:
             return
-        climb.last_push, climb.missed_at = push, hit.time
+        climb.last_push, climb.stepped_at = push, hit.time
         pushing = next(self._stacks.positions(push), None) if push else None
         climb.misses += 1  # With no push, the frame is older than the watch, as a server's loop is.
         if not push or not pushing:
